@@ -1,0 +1,1 @@
+"""The `dataprep` command: Typer and Rich over `dataprep_kit`, with no data logic."""

@@ -1,0 +1,119 @@
+"""A Typer command from a library function, whose options become its flags."""
+
+import inspect
+import json
+import os
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import MISSING, asdict, dataclass
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import typer
+
+from dataprep_cli.terminal import progress_display, say
+from dataprep_kit import DataprepError
+from dataprep_kit.commands.declaring import Option, options_of
+from dataprep_kit.errors import DATA_FAULT
+
+_GROUP_ORDER = (
+    "",
+    "Options",
+    "Output",
+    "Tokens",
+    "Reading",
+    "Rows and columns",
+    "Limits",
+    "Running",
+)
+
+
+@dataclass(frozen=True)
+class Command:
+    function: Callable[..., Any]
+    show: Callable[[Any], None]
+    examples: Sequence[str]
+    # Says what must not be hidden by --quiet or --json, and returns whether all is well.
+    report: Callable[[Any], bool] = lambda result: True
+
+
+def add_command(app: typer.Typer, command: Command) -> None:
+    declaration = command.function.__dict__["declaration"]
+    options = sorted(options_of(declaration), key=lambda o: _GROUP_ORDER.index(o.doc.group))
+
+    def run(as_json: bool, quiet: bool, **values: Any) -> None:
+        if hasattr(declaration, "progress") and not quiet:
+            values["progress"] = progress_display()
+        raise typer.Exit(_exit_code(command, values, as_json, quiet))
+
+    parameters = [_parameter(option) for option in options] + [
+        _switch("as_json", ["--json"], "Print the result as one JSON object."),
+        _switch("quiet", ["--quiet", "-q"], "Print only warnings and errors."),
+    ]
+    run.__dict__["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    epilog = "Examples:\n\n" + "\n\n".join(command.examples)
+    name, summary = command.function.__name__, inspect.getdoc(command.function)
+    app.command(name, help=summary, epilog=epilog, no_args_is_help=True)(run)
+
+
+def _exit_code(command: Command, values: dict[str, Any], as_json: bool, quiet: bool) -> int:
+    streams_rows = values.get("output") == "-"
+    try:
+        if as_json and streams_rows:
+            raise DataprepError("--json and -o - both write to stdout", "Use one of them.")
+        result = command.function(**values)
+    except DataprepError as error:
+        say(f"error: {error}", "red")
+        if as_json and not streams_rows:
+            place = error.place
+            where = {"file": (place and place.file) or None, "line": place and place.line}
+            _print_json({"error": str(error), **where, "exit_code": error.exit_code})
+        return error.exit_code
+    except KeyboardInterrupt as stop:
+        say("stopped" + "; the same command resumes" * ("output" in values), "yellow")
+        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
+    except BrokenPipeError:  # as under `| head`
+        os._exit(128 + signal.SIGPIPE)
+    well = command.report(result)
+    if as_json:
+        _print_json(asdict(result))
+    elif not quiet:
+        command.show(result)
+    return 0 if well else DATA_FAULT
+
+
+def _print_json(value: dict[str, Any]) -> None:
+    sys.stdout.write(json.dumps(value, default=str) + "\n")
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    doc = option.doc
+    kinds = (option.kind, *get_args(option.kind))
+    many = any(get_origin(kind) is Sequence for kind in kinds)
+    kind: Any = list[str] if many else str if str in kinds else bool if bool in kinds else int
+    if option.choices:
+        kind = Literal.__getitem__(option.choices)
+    if option.default is None:
+        kind = kind | None
+    shared: dict[str, Any] = {"help": doc.help, "metavar": doc.metavar}
+    if option.positional and option.name != "output":
+        details = typer.Argument(**shared)
+    else:
+        flags = ["--output", "-o"] if option.name == "output" else [option.flag]
+        if bool in kinds and option.default is not False:
+            flags = [f"{option.flag}/--no-{option.flag[2:]}"]
+        shown = option.default not in (None, False)
+        panel = None if doc.group == "Options" else doc.group
+        details = typer.Option(*flags, rich_help_panel=panel, show_default=shown, **shared)
+    default = inspect.Parameter.empty if option.default is MISSING else option.default
+    return _keyword(option.name, Annotated[kind, details], default)
+
+
+def _switch(name: str, flags: list[str], help: str) -> inspect.Parameter:
+    return _keyword(name, Annotated[bool, typer.Option(*flags, help=help)], False)
+
+
+def _keyword(name: str, annotation: Any, default: Any) -> inspect.Parameter:
+    kind = inspect.Parameter.KEYWORD_ONLY
+    return inspect.Parameter(name, kind, default=default, annotation=annotation)

@@ -1,0 +1,49 @@
+"""The entry point: the commands, and the exit code for each way that a run can end."""
+
+import os
+import signal
+import sys
+from types import FrameType
+from typing import Annotated
+
+import typer
+
+from dataprep_cli.commands import tokenize, verify
+from dataprep_cli.declaring import add_command
+from dataprep_kit import __version__
+
+app = typer.Typer(
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for module in (tokenize, verify):
+    add_command(app, module.COMMAND)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"dataprep {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
+    ] = False,
+) -> None:
+    """Turn raw data into what a model trains on: fast, exact and resumable."""
+
+
+def _terminated(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, _terminated)
+    try:
+        app(prog_name="dataprep")
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)

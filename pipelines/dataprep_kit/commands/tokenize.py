@@ -1,0 +1,73 @@
+"""`dataprep tokenize`."""
+
+import os
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Annotated, Literal
+
+from dataprep_kit.commands.declaring import Doc, PathLike, command, names
+from dataprep_kit.commands.options import BuildOptions
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.jobs.summary import Summary
+
+_tokens = partial(Doc, group="Tokens")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenizeOptions(BuildOptions):
+    tokenizer: Annotated[
+        PathLike, Doc("A model on the Hub, a folder or a tokenizer.json.", metavar="NAME|PATH")
+    ]
+    format: Annotated[Literal["megatron", "parquet"], Doc("What to write.", "Output")] = "megatron"
+    revision: Annotated[
+        str | None,
+        _tokens(
+            "The tokenizer's branch, tag or commit on the Hub.", metavar="REF", shapes_output=False
+        ),
+    ] = None
+    add_bos: Annotated[
+        bool | None, _tokens("Start documents with BOS. Default: as the tokenizer does.")
+    ] = None
+    add_eos: Annotated[
+        bool, _tokens("End documents with the tokenizer's closing token, or else the model's EOS.")
+    ] = True
+    bos_token: Annotated[
+        str | None, _tokens("Start documents with this token.", metavar="TOKEN")
+    ] = None
+    eos_token: Annotated[str | None, _tokens("End documents with this token.", metavar="TOKEN")] = (
+        None
+    )
+    parse_special_tokens: Annotated[
+        bool, _tokens("Let a special token's spelling in a document become that token.")
+    ] = False
+    dtype: Annotated[
+        Literal["auto", "uint16", "int32"],
+        _tokens("How ids are stored. Default: the format's way."),
+    ] = "auto"
+    engine: Annotated[
+        Literal["auto", "reference"],
+        _tokens("'reference' uses only the tokenizers library.", shapes_output=False),
+    ] = "auto"
+
+
+@command(TokenizeOptions)
+def tokenize(options: TokenizeOptions) -> Summary:
+    """Turn text into token ids, in shards that trainers read."""
+    from dataprep_kit.commands.building import Pipeline
+    from dataprep_kit.formats import FORMATS
+    from dataprep_kit.jobs import runner
+    from dataprep_kit.jobs.request import JobMaker
+
+    if names(options.columns) and not FORMATS[options.format].writer_class.holds_columns:
+        fix = "Use --format parquet to keep columns beside the ids."
+        raise DataprepError(f"{options.format} holds only ids, so --columns cannot be kept", fix)
+    options = replace(options, tokenizer=os.fspath(options.tokenizer))
+    pipeline = Pipeline("tokenize", options, options.format, needs_text=True)
+    request = replace(pipeline.request, also_depends_on=(options.revision, options.engine))
+
+    def maker() -> JobMaker:
+        from dataprep_kit.commands.tokenize_job import TokenizeJobMaker
+
+        return TokenizeJobMaker(options, pipeline)
+
+    return runner.run(request, maker)

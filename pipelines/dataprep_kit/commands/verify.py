@@ -1,0 +1,116 @@
+"""`dataprep verify`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import Annotated
+
+from dataprep_kit.commands.declaring import Doc, PathLike, command, paths
+from dataprep_kit.digests import digest_of
+from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
+from dataprep_kit.jobs.request import Resources
+from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, Counts, File, Manifest, read_manifest
+from dataprep_kit.storage import store_for
+
+
+@dataclass(frozen=True)
+class VerifyOptions:
+    paths: Annotated[PathLike | Sequence[PathLike], Doc("Output folders.", "", "DIR...")]
+    workers: Annotated[
+        int | None, Doc("Files to check at once. Default: one for each core.", minimum=0)
+    ] = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Problem:
+    file: str
+    cause: str
+
+
+@dataclass
+class Verification:
+    ok: bool = True
+    files: int = 0
+    bytes: int = 0
+    rows: int = 0
+    problems: list[Problem] = field(default_factory=list)
+
+
+@command(VerifyOptions)
+def verify(options: VerifyOptions) -> Verification:
+    """Check an output's files, sizes and checksums against its manifest."""
+    result = Verification()
+    folders = paths(options.paths)
+    if not folders:
+        raise DataprepError("there is nothing to verify", "Name an output folder.")
+    with ThreadPoolExecutor(max(1, Resources.choose(options.workers, None).workers)) as pool:
+        for folder in folders:
+            if os.path.basename(folder) == MANIFEST:
+                folder = os.path.dirname(folder) or "."
+            info = store_for(folder).info(folder)
+            if info is None or info.kind != "folder":
+                cause = "is not a folder" if info else "no such folder"
+                raise DataprepError(cause, "Name a folder that dataprep wrote.", Place(folder))
+            result.problems += _problems(folder, result, pool)
+    result.ok = not result.problems
+    return result
+
+
+def _problems(folder: str, totals: Verification, pool: ThreadPoolExecutor) -> Iterator[Problem]:
+    store, path = store_for(folder), os.path.join(folder, MANIFEST)
+    present = {os.path.basename(info.path) for info in store.children(folder)}
+    try:
+        manifest = read_manifest(folder)
+    except DataprepError as error:
+        if error.exit_code != DATA_FAULT:
+            raise
+        yield Problem(path, error.cause)
+        return
+    if manifest is None:
+        why = "its run did not finish" if WORKSPACE in present else "dataprep did not write this"
+        yield Problem(path, f"is missing: {why}")
+        return
+    files = list(manifest.files())
+    for file, cause in zip(files, pool.map(lambda file: _fault(folder, file), files)):
+        if cause:
+            yield Problem(os.path.join(folder, file.name), cause)
+    totals.files += len(files)
+    totals.bytes += sum(file.size for file in files)
+    totals.rows += sum(shard.rows for shard in manifest.shards)
+    if not _adds_up(manifest):
+        yield Problem(path, "its totals are not the sums of its shards")
+    for split in manifest.splits:
+        inner = os.path.join(folder, split.name, MANIFEST)
+        stored = store.read(inner)
+        if stored is not None and digest_of(stored) != split.manifest_digest:
+            yield Problem(inner, "is not the manifest that this split was written with")
+        yield from _problems(os.path.join(folder, split.name), totals, pool)
+    # A stray file is harmless unless a reader that globs for shards would take it for one.
+    suffixes = tuple({f.name[f.name.rfind(".") :] for s in manifest.shards for f in s.files})
+    for name in sorted(present - {file.name for file in files}):
+        if name.endswith(suffixes) and not name.startswith((".", "_")):
+            yield Problem(
+                os.path.join(folder, name), "looks like a shard but is not in the manifest"
+            )
+
+
+def _fault(folder: str, file: File) -> str | None:
+    path = os.path.join(folder, file.name)
+    store = store_for(path)
+    info = store.info(path)
+    if info is None or info.kind == "folder":
+        return "is missing"
+    if info.size != file.size:
+        return f"has {info.size:,} bytes, not {file.size:,}"
+    return "has changed: its checksum differs" if store.digest(path) != file.digest else None
+
+
+def _adds_up(manifest: Manifest) -> bool:
+    stated = manifest.counts
+    parts = [split.counts for split in manifest.splits]
+    parts.append(Counts.of(manifest.shards, with_tokens=True))
+    return all(
+        (getattr(stated, name) or 0) == sum(getattr(part, name) or 0 for part in parts)
+        for name in ("rows", "tokens", "shards", "bytes")
+    )

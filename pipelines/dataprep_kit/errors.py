@@ -1,0 +1,93 @@
+"""The one error type that users see."""
+
+from __future__ import annotations
+
+import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+DATA_FAULT = 1
+CANNOT_RUN = 2
+
+
+@dataclass(frozen=True)
+class Place:
+    """A file and, where known, a position in it counted from 1."""
+
+    file: str = ""
+    line: int | None = None
+    unit: str = "line"
+    # Workers see pieces of files, so their lines are relative until the driver shifts them.
+    final: bool = field(default=False, compare=False, repr=False)
+
+    def shifted(self, lines: int) -> Place:
+        return self if self.line is None or self.final else replace(self, line=self.line + lines)
+
+    def __str__(self) -> str:
+        position = "" if self.line is None else f"{self.unit} {self.line}"
+        return ", ".join(part for part in (self.file, position) if part)
+
+
+class DataprepError(Exception):
+    """What went wrong, where, and the way out.
+
+    `other` is a second place that the fault involves, such as the line it conflicts with.
+    `exit_code` is 1 when the data is at fault and 2 when the command could not run.
+    """
+
+    def __init__(
+        self,
+        cause: str,
+        fix: str = "",
+        place: Place | None = None,
+        other: Place | None = None,
+        exit_code: int = CANNOT_RUN,
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.fix = fix
+        self.place = place
+        self.other = other
+        self.exit_code = exit_code
+
+    def shift(self, lines: int) -> None:
+        """Account for `lines` lines that came before the piece in which this was found."""
+        self.place = self.place and self.place.shifted(lines)
+        self.other = self.other and self.other.shifted(lines)
+
+    def __str__(self) -> str:
+        where = f"{self.place}: " if self.place and str(self.place) else ""
+        other = f" ({self.other})" if self.other else ""
+        return f"{where}{self.cause.rstrip('.')}{other}. {self.fix}".rstrip()
+
+
+def bad_data(
+    cause: str, fix: str = "", place: Place | None = None, other: Place | None = None
+) -> DataprepError:
+    return DataprepError(cause, fix, place, other, DATA_FAULT)
+
+
+def missing_extra(purpose: str, extra: str) -> DataprepError:
+    return DataprepError(
+        f"{purpose} needs the '{extra}' extra",
+        f"In your dataprep checkout, run: pip install '.[{extra}]'",
+    )
+
+
+@contextmanager
+def explaining_system_errors() -> Iterator[None]:
+    """Turn what the operating system refuses into an error with a way out."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except MemoryError:
+        raise DataprepError("out of memory", "Use fewer --workers; the run will resume.") from None
+    except OSError as error:
+        place = Place(str(error.filename)) if error.filename else None
+        cause = error.strerror or str(error)
+        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            fix = "Free some space and run the same command again; it resumes."
+            raise DataprepError(f"the disk is full ({cause})", fix, place) from error
+        raise DataprepError(cause, "Check the path and its permissions.", place) from error

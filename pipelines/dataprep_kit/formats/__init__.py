@@ -1,0 +1,84 @@
+"""The table of formats. Each is one module here, with its Reader and Writer."""
+
+import importlib
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from dataprep_kit.formats.base import Reader, Writer
+
+
+@dataclass(frozen=True)
+class Format:
+    """`reader`, `writer` and `lister` name things in `module`, which is imported on demand."""
+
+    name: str
+    module: str
+    reader: str | None = None
+    writer: str | None = None
+    extensions: tuple[str, ...] = ()
+    magic: bytes | None = None  # a pattern that the start of every such file matches
+    text: bool = False
+    # A file that marks a folder as a dataset, and the function that lists its data files.
+    markers: tuple[str, ...] = ()
+    lister: str | None = None
+    # The extension of a second file that belongs to each data file.
+    companion: str | None = None
+
+    def load(self, name: str | None) -> Any:
+        return getattr(importlib.import_module(f"{__name__}.{self.module}"), str(name))
+
+    @property
+    def reader_class(self) -> type[Reader]:
+        reader: type[Reader] = self.load(self.reader)
+        return reader
+
+    @property
+    def writer_class(self) -> type[Writer]:
+        writer: type[Writer] = self.load(self.writer)
+        return writer
+
+
+_TABLE = (
+    Format(
+        "jsonl",
+        "jsonl",
+        "JsonlReader",
+        extensions=(".jsonl", ".ndjson", ".jsonlines", ".jl", ".json"),
+        text=True,
+    ),
+    Format("text", "text", "TextReader", extensions=(".txt", ".text", ".md", ".rst"), text=True),
+    Format(
+        "parquet",
+        "parquet",
+        "ParquetReader",
+        "ParquetWriter",
+        extensions=(".parquet", ".pq", ".parq"),
+        magic=rb"PAR1[\x00-\x1f]",
+    ),
+    Format(
+        "megatron",
+        "megatron",
+        "MegatronReader",
+        "MegatronWriter",
+        extensions=(".bin",),
+        companion=".idx",
+    ),
+)
+FORMATS = {entry.name: entry for entry in _TABLE}
+_BY_EXTENSION = {extension: entry for entry in _TABLE for extension in entry.extensions}
+_COMPRESSED = (".gz", ".gzip", ".zst", ".zstd", ".bz2", ".xz")
+
+
+def named_compressed(name: str) -> bool:
+    return name.lower().endswith((*_COMPRESSED, ".tgz"))
+
+
+def extension_of(name: str) -> str:
+    """In lower case, and without any extension that only names a compression."""
+    stem, extension = os.path.splitext(name.lower())
+    return os.path.splitext(stem)[1] if extension in _COMPRESSED else extension
+
+
+def format_by_name(name: str) -> Format | None:
+    return _BY_EXTENSION.get(extension_of(name))

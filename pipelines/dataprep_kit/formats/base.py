@@ -1,0 +1,167 @@
+"""What a format provides: a Reader that splits and parses, a Writer that encodes and joins."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
+
+from dataprep_kit.digests import digest_of, digest_of_value
+from dataprep_kit.reading.settings import ReadSettings
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.rows import Rejection, Rows
+
+if TYPE_CHECKING:
+    from dataprep_kit.lazy import pa
+    from dataprep_kit.output.manifest import Shard
+
+# No `Parsed` holds more rows than this, which bounds memory when records are tiny.
+BATCH_ROWS = 65_536
+TOKEN_COLUMN = "input_ids"
+
+
+class Span(NamedTuple):
+    """A part of a file that can be read on its own."""
+
+    start: int
+    end: int
+    size: int  # about how many bytes it decodes to
+    detail: Any = None  # the reader's own note, such as row group numbers
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Whole records, with all that is needed to parse them in another process."""
+
+    data: Any
+    digest: str  # covers everything that the parsed rows depend on, other than the settings
+    context: Any = None
+
+    @classmethod
+    def of(cls, data: bytes, context: Any = None) -> Piece:
+        return cls(data, digest_of(digest_of_value(context).encode(), data), context)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """Rows, as dicts of plain Python values or as a table.
+
+    Positions count from 1 at the start of this `Parsed`, and it takes up `extent` of them.
+    """
+
+    rows: list[dict[str, Any]] | pa.Table
+    lines: Sequence[int]
+    extent: int
+    size: int  # about how many bytes the rows take
+    rejected: Sequence[Rejection] = ()
+
+    @classmethod
+    def of_table(cls, table: pa.Table) -> Parsed:
+        return cls(table, range(1, len(table) + 1), len(table), table.nbytes)
+
+
+@dataclass(frozen=True)
+class InputFile:
+    """An open input, decompressed; for text formats, as UTF-8."""
+
+    stream: IO[bytes]
+    path: str
+    size: int | None  # None when it is decoded on the way, and so cannot seek
+
+
+class Reader(ABC):
+    """Errors leave out the file; a line, if given, counts from the end of what was yielded."""
+
+    unit: ClassVar[str] = "line"
+    needs_seeks: ClassVar[bool] = False
+
+    def __init__(self, settings: ReadSettings) -> None:
+        self.settings = settings
+
+    def for_content(self, head: bytes) -> Reader:
+        """The reader for a file that starts with `head`, where a format has several layouts."""
+        return self
+
+    def spans(self, file: InputFile) -> Iterator[Span] | None:
+        """Split a seekable file without reading its records. None if it must be read in order."""
+        return None
+
+    @abstractmethod
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        """Cut a span, or the whole file, into pieces near `settings.piece_size`.
+
+        This may feed many workers, so it should leave all it can to `parse`.
+        """
+
+    @abstractmethod
+    def parse(self, piece: Piece) -> Iterator[Parsed]: ...
+
+
+@dataclass(frozen=True)
+class Encoded:
+    """Rows in a format's own bytes. `body` must appear unchanged in the shard's first file."""
+
+    body: bytes | memoryview
+    index: bytes = b""  # what `join` needs besides, such as the rows' sizes
+
+
+class Block(Protocol):
+    """An `Encoded` on its way into a shard."""
+
+    @property
+    def rows(self) -> int: ...
+
+    @property
+    def size(self) -> int: ...
+
+    def index(self) -> bytes: ...
+
+    def body(self) -> bytes: ...
+
+    def copy_to(self, sink: Sink) -> None:
+        """Write the body at the sink's end."""
+
+    def found_at(self, offset: int) -> None:
+        """For writers that write the body by other means than `copy_to`."""
+
+
+@dataclass(frozen=True)
+class Writer(ABC):
+    """Workers encode blocks of rows; a shard is a run of blocks, joined without decoding them."""
+
+    compression: str = "none"
+
+    codecs: ClassVar[tuple[str, ...]] = ("none",)  # the first is the default
+    holds_columns: ClassVar[bool] = True  # or only token ids
+    # Whether `encode` uses its `label`, so that equal rows in two places encode differently.
+    labels_rows: ClassVar[bool] = False
+    largest_shard: ClassVar[int | None] = None
+
+    @property
+    @abstractmethod
+    def suffixes(self) -> tuple[str, ...]:
+        """One for each file of a shard."""
+
+    @staticmethod
+    def token_dtype(vocab_size: int) -> str:
+        return "int32"
+
+    def stem(self, number: int, width: int) -> str:
+        return f"part-{number:0{width}d}"
+
+    @abstractmethod
+    def encode(self, rows: Rows, label: str) -> Encoded:
+        """`label` is short, has no dots, and is unique to these rows within the output."""
+
+    @abstractmethod
+    def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:
+        """Write one shard, to one sink for each suffix. Every block has `schema`."""
+
+    def index_files(self, shards: Sequence[Shard], schema: bytes) -> dict[str, bytes]:
+        """Small files, by name, that the format's readers expect beside the shards."""
+        return {}
+
+    def split_index_files(self, splits: Sequence[str]) -> dict[str, bytes]:
+        """Likewise, beside the folders of an output with splits."""
+        return {}

@@ -1,0 +1,112 @@
+"""Splitting, shared by the formats in which any line end is the end of a record."""
+
+from __future__ import annotations
+
+import io
+from abc import abstractmethod
+from collections.abc import Generator, Iterator
+from itertools import islice
+from typing import Any
+
+from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, Piece, Reader, Span
+from dataprep_kit.reading.streams import CHUNK
+from dataprep_kit.tables.rows import Rejection, excerpt
+from dataprep_kit.units import format_size
+
+_OVERSIZED = "oversized"
+
+
+class BadRecord(Exception):
+    """Raised with a cause and a way out by code that parses one record."""
+
+
+def oversized(line: int, start: bytes, limit: int, fix: str = "") -> Rejection:
+    cause = f"the record is larger than {format_size(limit)}"
+    return Rejection(line, cause, fix or "Raise --max-record-size.", excerpt(start[:200]))
+
+
+class LineReader(Reader):
+    @abstractmethod
+    def record(self, line: bytes) -> dict[str, Any]:
+        """Parse a line that is not blank, or raise BadRecord."""
+
+    def records(self, lines: list[bytes]) -> list[dict[str, Any]] | None:
+        """A shortcut for lines that are all good records. None if they might not be."""
+        return None
+
+    def spans(self, file: InputFile) -> Iterator[Span] | None:
+        assert file.size is not None
+        step, size = self.settings.piece_size, file.size
+        return (Span(start, min(start + step, size), step) for start in range(0, size, step))
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        stream = file.stream
+        if span is None:
+            while data := stream.read(self.settings.piece_size):
+                unfinished = yield from self._to_line_end(file, data)
+                while unfinished and (rest := stream.readline(CHUNK)):
+                    unfinished = not rest.endswith(b"\n")
+            return
+        # A span owns the lines that start within it.
+        if span.start:
+            stream.seek(span.start - 1)
+            stream.readline(span.end - span.start + 1)
+        if data := stream.read(max(0, span.end - stream.tell())):
+            yield from self._to_line_end(file, data)
+
+    def _to_line_end(self, file: InputFile, data: bytes) -> Generator[Piece, None, bool]:
+        """Yield `data` with its last line completed. True if that line was too long to finish."""
+        limit = self.settings.max_record_size
+        start = data.rfind(b"\n") + 1
+        parts, length = [data], len(data) - start
+        while not parts[-1].endswith(b"\n") and length <= limit:
+            if not (more := file.stream.readline(CHUNK)):
+                break
+            parts.append(more)
+            length += len(more)
+        if length <= limit or parts[-1].endswith(b"\n"):
+            data = b"".join(parts)
+            parts.clear()
+            yield Piece.of(data)
+            return False
+        parts.clear()
+        if start:
+            yield Piece.of(data[:start])
+        yield Piece.of(data[start : start + 200], _OVERSIZED)
+        return True
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        limit = self.settings.max_record_size
+        if piece.context == _OVERSIZED:
+            yield Parsed([], [], 1, 0, [oversized(1, piece.data, limit)])
+            return
+        if piece.data.isspace():
+            yield Parsed([], [], piece.data.count(b"\n"), 0)
+            return
+        source = io.BytesIO(piece.data)
+        while lines := list(islice(source, BATCH_ROWS)):
+            size = sum(map(len, lines))
+            rows = self.records(lines) if size <= limit else None
+            if rows is None:
+                parsed = self._line_by_line(lines, size)
+            else:
+                parsed = Parsed(rows, range(1, len(lines) + 1), len(lines), size)
+            del lines
+            yield parsed
+
+    def _line_by_line(self, lines: list[bytes], size: int) -> Parsed:
+        limit = self.settings.max_record_size
+        rows, numbers, rejected = [], [], []
+        for number, line in enumerate(lines, 1):
+            if line.isspace():
+                continue
+            if len(line) > limit and len(line.rstrip(b"\r\n")) > limit:
+                rejected.append(oversized(number, line, limit))
+                continue
+            try:
+                rows.append(self.record(line))
+                numbers.append(number)
+            except BadRecord as fault:
+                cause, fix = fault.args
+                rejected.append(Rejection(number, cause, fix, excerpt(line)))
+        return Parsed(rows, numbers, len(lines), size, rejected)

@@ -1,0 +1,87 @@
+"""Naming the staged shards, describing them in manifests, and having the Output publish them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from dataprep_kit.digests import digest_of
+from dataprep_kit.jobs.job import Job
+from dataprep_kit.jobs.reckoning import Reckoning
+from dataprep_kit.jobs.request import Request
+from dataprep_kit.jobs.sharding import BlockStore, PlannedShard
+from dataprep_kit.output.manifest import MANIFEST, REJECTED, Counts, File, Manifest, Shard, Split
+
+_DIGITS = 6
+
+
+@dataclass
+class Commit:
+    request: Request
+    options: Mapping[str, Any]
+    job: Job
+    reckoning: Reckoning
+    blocks: BlockStore
+
+    def publish(self, planned: Mapping[str, list[PlannedShard]]) -> tuple[Manifest, bool]:
+        """Returns the outermost manifest, and whether the folder changed."""
+        parts = {split: self._part(shards) for split, shards in planned.items()}
+        if self.job.splits:
+            top = self._manifest([shard for part in parts.values() for shard in part.shards])
+            top.splits = [Split(n, p.counts, digest_of(p.encode())) for n, p in parts.items()]
+            top.other_files = self._staged(self.job.writer.split_index_files(self.job.splits))
+            top.shards = []
+            parts = {f"{name}/": part for name, part in parts.items()} | {"": top}
+        top = parts[""]
+        top.counts.rejected = self.reckoning.rejected
+        top.counts.dropped = dict(sorted(self.reckoning.dropped.items()))
+        top.counts.warnings = dict(sorted(self.reckoning.warnings.items()))
+        if self.reckoning.rejected:
+            top.other_files.append(self.blocks.output.stage(REJECTED, self._rejected_lines()))
+        files = {at + file.name: file.digest for at, part in parts.items() for file in part.files()}
+        manifests = {at + MANIFEST: part.encode() for at, part in parts.items()}
+        return top, self.blocks.output.publish(files, manifests)
+
+    def _part(self, planned: list[PlannedShard]) -> Manifest:
+        writer = self.job.writer
+        width = max(_DIGITS, len(str(len(planned) - 1)))
+        shards = []
+        for number, shard in enumerate(planned):
+            stored = zip(writer.suffixes, self.blocks.shards[shard.key].files)
+            stem = writer.stem(number, width)
+            files = [File(stem + suffix, size, digest) for suffix, (digest, size) in stored]
+            rows = sum(entry.rows for entry in shard.entries)
+            tokens = sum(entry.tokens or 0 for entry in shard.entries) if self.job.tokens else None
+            shards.append(Shard(files, rows, tokens))
+        manifest = self._manifest(shards)
+        (schema,) = self.reckoning.schemas
+        manifest.other_files = self._staged(writer.index_files(shards, schema))
+        return manifest
+
+    def _manifest(self, shards: list[Shard]) -> Manifest:
+        ((columns, _),) = self.reckoning.schemas.values()
+        return Manifest(
+            command=self.request.command,
+            format=self.request.format,
+            options=dict(self.options),
+            libraries=dict(self.job.libraries),
+            tokenizer=self.job.tokens,
+            columns=columns,
+            counts=Counts.of(shards, with_tokens=self.job.tokens is not None),
+            inputs=self.reckoning.inputs,
+            shards=shards,
+        )
+
+    def _staged(self, contents: Mapping[str, bytes]) -> list[File]:
+        return [self.blocks.output.stage(name, iter([data])) for name, data in contents.items()]
+
+    def _rejected_lines(self) -> Iterator[bytes]:
+        for source, place, fault in self.reckoning.rejections(self.blocks.output.workspace):
+            position = {"file": source.name, "position": place.line, "unit": place.unit}
+            if place.unit == "line":
+                position = {"file": source.name, "line": place.line}
+            line = position | {"reason": fault.cause, "record": fault.record}
+            yield msgspec.json.encode(line) + b"\n"

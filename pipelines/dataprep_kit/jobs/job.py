@@ -1,0 +1,33 @@
+"""The frozen description of what workers do to each unit of input."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from dataprep_kit.formats.base import Writer
+from dataprep_kit.output.manifest import Tokens
+from dataprep_kit.reading.settings import ReadSettings
+from dataprep_kit.stages import Stage
+
+
+@dataclass(frozen=True)
+class Job:
+    # Covers everything that shapes a unit's blocks, so that receipts can be trusted.
+    key: str
+    reading: ReadSettings
+    stages: tuple[Stage, ...]
+    writer: Writer
+    shard_size: int
+    skip_bad_records: bool = False
+    limit: int | None = None
+    splits: tuple[str, ...] = ()
+    tokens: Tokens | None = None
+    libraries: Mapping[str, str] = field(default_factory=dict)
+    # For the summary. They may differ between runs that write the same bytes.
+    notes: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def block_size(self) -> int:
+        """Shards are whole blocks, so this is how close to `shard_size` they can come."""
+        return self.shard_size // 8

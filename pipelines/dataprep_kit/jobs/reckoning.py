@@ -1,0 +1,135 @@
+"""Adding up receipts in input order: totals, each file's lines and digest, and the schemas."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+
+from dataprep_kit.digests import digest_of_value
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.jobs.job import Job
+from dataprep_kit.jobs.run_task import Done
+from dataprep_kit.output.manifest import Column, Input
+from dataprep_kit.output.receipts import Receipt
+from dataprep_kit.output.workspace import Workspace
+from dataprep_kit.reading.sources import Source
+from dataprep_kit.tables.rows import LINE_BITS, Rejection
+from dataprep_kit.units import listed
+
+
+@dataclass
+class _OpenFile:
+    source: Source
+    lines: int = 0
+    records: int = 0
+    digests: list[str] = field(default_factory=list)
+    found: set[str] = field(default_factory=set)
+    columns: dict[str, None] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """A receipt, with what is needed to turn its origins into places."""
+
+    receipt: Receipt
+    sources: Sequence[Source]
+    lines_before: int
+
+    def place(self, origin: int) -> tuple[Source, Place]:
+        number, line = divmod(origin, 1 << LINE_BITS)
+        source, unit = self.sources[number], self.receipt.tallies[number].unit
+        return source, Place(source.label, self.lines_before + line, unit, final=True)
+
+
+class Reckoning:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._file: _OpenFile | None = None
+        self._entries: list[_Entry] = []
+        self._found: set[str] = set()
+        self._columns: dict[str, None] = {}
+        self.inputs: list[Input] = []
+        # In order of first appearance: each schema's columns, and a place for each field.
+        self.schemas: dict[bytes, tuple[list[Column], dict[str, Place]]] = {}
+        self.rows = self.rejected = 0
+        self.dropped: Counter[str] = Counter()
+        self.warnings: Counter[str] = Counter()
+        self.contents: list[str] = []  # of every unit
+        self.processed: set[str] = set()  # of those that were not reused
+
+    @property
+    def receipts(self) -> list[Receipt]:
+        return [entry.receipt for entry in self._entries]
+
+    def add(self, sources: Sequence[Source], done: Done) -> None:
+        receipt = done.receipt
+        entry = _Entry(receipt, sources, self._lines_before(sources[0].label))
+        self._entries.append(entry)
+        for source, tally in zip(sources, receipt.tallies):
+            if self._file is None or self._file.source != source:
+                self._close_file()
+                self._file = _OpenFile(source)
+            file = self._file
+            file.lines += tally.extent
+            file.records += tally.records
+            file.digests.append(tally.digest)
+            file.found.update(tally.found)
+            file.columns.update(dict.fromkeys(tally.columns))
+        for schema in receipt.schemas:
+            if schema.data not in self.schemas:
+                places = {name: entry.place(at)[1] for name, at in schema.witnesses.items()}
+                self.schemas[schema.data] = (schema.columns, places)
+        self.rows += receipt.rows
+        self.rejected += receipt.rejected
+        self.dropped.update(receipt.dropped)
+        self.warnings.update(receipt.warnings)
+        self.contents.append(done.content)
+        if not done.reused:
+            self.processed.add(done.content)
+
+    def _lines_before(self, label: str) -> int:
+        return self._file.lines if self._file and self._file.source.label == label else 0
+
+    def located(self, fault: DataprepError) -> DataprepError:
+        """A fault of the next unit, with its lines counted from the start of the file."""
+        fault.shift(self._lines_before(fault.place.file) if fault.place else 0)
+        return fault
+
+    def _close_file(self) -> None:
+        if (file := self._file) is None:
+            return
+        source, text = file.source, self._job.reading.text_column
+        if file.records and text is not None and text not in file.found:
+            raise _no_column(text, file.columns, "Name one with --text-column.", source.label)
+        self._found |= file.found
+        if len(self._columns) < 1000:
+            self._columns |= file.columns
+        digest = digest_of_value(file.digests)
+        self.inputs.append(Input(source.name, source.size, digest, file.records))
+
+    def finish(self) -> None:
+        self._close_file()
+        if any(entry.records for entry in self.inputs):
+            for name in self._job.reading.columns:
+                if name not in self._found:
+                    raise _no_column(name, self._columns, "Check the spelling.", "")
+
+    def rejections(self, workspace: Workspace) -> Iterator[tuple[Source, Place, Rejection]]:
+        for entry in self._entries:
+            if not entry.receipt.rejected:
+                continue
+            attachments = workspace.attachments(entry.receipt.key)
+            if attachments is None:
+                cause = "its working files were changed during the run"
+                raise DataprepError(cause, "Run the command again.", Place(workspace.output))
+            for fault in attachments.rejections:
+                yield *entry.place(fault.line), fault
+
+
+def _no_column(name: str, columns: dict[str, None], fix: str, file: str) -> DataprepError:
+    near = get_close_matches(name.lower(), [column.lower() for column in columns], 1, 0.8)
+    hint = next((f"Did you mean {c!r}? " for c in columns if [c.lower()] == near), "")
+    cause = f"no row has a column {name!r}; the columns are {listed(columns)}"
+    return bad_data(cause, hint + fix, Place(file))

@@ -1,0 +1,194 @@
+"""What a worker does with a task: read, run the stages, encode blocks, record a receipt."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from math import ceil
+
+from dataprep_kit.digests import digest_of, digest_of_value
+from dataprep_kit.errors import DataprepError, bad_data
+from dataprep_kit.formats.base import TOKEN_COLUMN, Encoded
+from dataprep_kit.jobs.job import Job
+from dataprep_kit.jobs.worker import PROGRESS
+from dataprep_kit.lazy import np, pc
+from dataprep_kit.output.manifest import Column
+from dataprep_kit.output.receipts import Attachments, BlockEntry, Receipt, SchemaEntry
+from dataprep_kit.output.workspace import SPILL, Workspace
+from dataprep_kit.reading.batches import Batch, UnitReader
+from dataprep_kit.reading.tasks import Task, Unit, units
+from dataprep_kit.reading.to_arrow import typed_rows
+from dataprep_kit.stages import SPLIT_COLUMN
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.conform import conform
+from dataprep_kit.tables.rows import Ledger, Rows
+from dataprep_kit.tables.schema import Witnesses, deserialize, first_rows, serialize
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What the driver has learnt from other tasks."""
+
+    schema: bytes | None = None  # the whole job's, once it is known to differ between blocks
+    deciders: Witnesses = field(default_factory=dict)
+    limit: int | None = None
+
+
+@dataclass(frozen=True)
+class Done:
+    content: str
+    receipt: Receipt
+    reused: bool
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The units that were finished, and the fault that stopped the next, if any.
+
+    A fault's lines count from the start of that unit: only the driver knows what came before.
+    """
+
+    done: list[Done]
+    fault: DataprepError | None = None
+
+
+def run_task(job: Job, workspace: Workspace, work: Task | Unit, terms: Terms) -> Outcome:
+    done = []
+    try:
+        for unit in units(work, job.reading) if isinstance(work, Task) else [work]:
+            label = digest_of_value(unit.sources[0].name, unit.position)[:12]
+            content = digest_of_value(unit.digests, label if job.writer.labels_rows else None)
+            known = find_receipt(job, workspace, content, terms)
+            receipt = known or _UnitRun(job, unit, terms, label).run(workspace, content)
+            done.append(Done(content, receipt, known is not None))
+            PROGRESS.get()(unit.size)
+    except DataprepError as fault:
+        return Outcome(done, fault.with_traceback(None))
+    return Outcome(done)
+
+
+def _key(job: Job, content: str, limit: int | None, schema: bytes | None) -> str:
+    return digest_of_value(job.key, content, limit, schema)
+
+
+def find_receipt(job: Job, workspace: Workspace, content: str, terms: Terms) -> Receipt | None:
+    receipt = workspace.receipt(_key(job, content, terms.limit, None))
+    if terms.schema is not None and not (receipt and receipt.fits(terms.schema)):
+        receipt = workspace.receipt(_key(job, content, terms.limit, terms.schema))
+    return None if receipt and receipt.rejected and not job.skip_bad_records else receipt
+
+
+def run_stages(job: Job, reader: UnitReader, batch: Batch) -> Rows:
+    """The surviving rows, with a ledger of the others."""
+    ledger = Ledger(reader.files)
+    rows = typed_rows(batch, ledger, job.reading)
+    for stage in job.stages:
+        if len(rows):
+            rows = stage.load()(rows)
+    ledger.rejected.sort()
+    return rows
+
+
+class _UnitRun:
+    def __init__(self, job: Job, unit: Unit, terms: Terms, label: str) -> None:
+        self._job = job
+        self._terms = terms
+        self._label = label
+        self._reader = UnitReader(unit, job.reading)
+        self._receipt = Receipt("", self._reader.tallies)
+        self._attachments = Attachments()
+
+    def run(self, workspace: Workspace, content: str) -> Receipt:
+        receipt, terms = self._receipt, self._terms
+        receipt.key = _key(self._job, content, terms.limit, terms.schema)
+        with workspace.create(workspace.path(SPILL, receipt.key), durable=False) as spill:
+            for rows in self._surviving():
+                self._account(rows.ledger)
+                for split, part in self._by_split(rows):
+                    if terms.schema is not None:
+                        part = self._conformed(part, terms.schema)
+                    self._write(part, split, self._schema_number(part), spill)
+        workspace.save_receipt(receipt, self._attachments)
+        return receipt
+
+    def _surviving(self) -> Iterator[Rows]:
+        remaining = self._terms.limit
+        for batch in self._reader:
+            # Under a limit, start with just enough rows and take more as filters drop them.
+            step = remaining or 0
+            while remaining is not None and len(batch):
+                head, batch = batch.split(min(step, len(batch)))
+                rows = run_stages(self._job, self._reader, head)
+                if len(rows) >= remaining:
+                    count = int(np.searchsorted(head.origins, rows.origins[remaining - 1])) + 1
+                    if count < len(head):  # what lies past the limit must leave no trace
+                        rows = run_stages(self._job, self._reader, head.split(count)[0])
+                    yield rows
+                    return
+                yield rows
+                remaining -= len(rows)
+                step *= 2
+            yield run_stages(self._job, self._reader, batch)
+
+    def _account(self, ledger: Ledger) -> None:
+        if ledger.rejected and not self._job.skip_bad_records:
+            first = ledger.rejected[0]
+            fix = f"{first.fix} To set bad records aside, pass --on-error skip.".lstrip()
+            raise bad_data(first.cause, fix, ledger.place(first.line))
+        receipt = self._receipt
+        receipt.rejected += len(ledger.rejected)
+        receipt.dropped = dict(Counter(receipt.dropped) + ledger.dropped)
+        self._attachments.rejections += ledger.rejected
+
+    def _by_split(self, rows: Rows) -> Iterator[tuple[str, Rows]]:
+        if not len(rows):
+            return
+        if not self._job.splits:
+            yield "", rows
+        else:
+            numbers = rows.table[SPLIT_COLUMN].to_numpy()
+            rows = rows.with_table(rows.table.drop_columns(SPLIT_COLUMN))
+            for number, split in enumerate(self._job.splits):
+                if len(part := rows.where(numbers == number)):
+                    yield split, part
+        # Writers warn too, so this waits until they have run.
+        self._receipt.warnings = dict(Counter(self._receipt.warnings) + rows.ledger.warnings)
+
+    def _conformed(self, rows: Rows, schema: bytes) -> Rows:
+        return conform(rows, deserialize(schema), self._terms.deciders)
+
+    def _schema_number(self, rows: Rows) -> int:
+        schemas = self._receipt.schemas
+        data = self._terms.schema or serialize(rows.table.schema)
+        for number, entry in enumerate(schemas):
+            if entry.data == data:
+                return number
+        columns = [Column(field.name, str(field.type)) for field in rows.table.schema]
+        witnesses = {name: int(rows.origins[i]) for name, i in first_rows(rows.table).items()}
+        schemas.append(SchemaEntry(data, columns, witnesses))
+        return len(schemas) - 1
+
+    def _write(self, rows: Rows, split: str, schema: int, spill: Sink) -> None:
+        job, blocks = self._job, self._receipt.blocks
+        warnings = rows.ledger.warnings.copy()
+        encoded = Encoded(b"")
+        if rows.table.num_columns:  # else only `{}` so far: it is encoded once it has columns
+            encoded = job.writer.encode(rows, f"{self._label}-{len(blocks):04d}")
+        body, index = encoded.body, encoded.index
+        if len(body) > job.block_size and len(rows) > 1:
+            rows.ledger.warnings = warnings
+            step = ceil(len(rows) / ceil(1.2 * len(body) / job.block_size))
+            del encoded, body
+            for start in range(0, len(rows), step):
+                self._write(rows.slice(start, step), split, schema, spill)
+            return
+        tokens = None
+        if job.tokens is not None:
+            tokens = pc.sum(pc.list_value_length(rows.table[TOKEN_COLUMN])).as_py()
+        digest = digest_of(body, index, len(rows).to_bytes(8))
+        blocks.append(
+            BlockEntry(digest, len(body), len(index), spill.size, len(rows), tokens, schema, split)
+        )
+        self._attachments.indexes.append(index)
+        spill.write(body)

@@ -1,0 +1,193 @@
+"""The one runner: find the input, take the lock, and build the output unless it is up to date."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing
+from typing import Any
+
+from dataprep_kit.digests import digest_of_value
+from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
+from dataprep_kit.jobs.request import Identity, JobMaker, Request
+from dataprep_kit.jobs.summary import Summary
+from dataprep_kit.output.manifest import Manifest
+from dataprep_kit.output.output import Output
+from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
+from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
+from dataprep_kit.storage import store_for
+from dataprep_kit.units import counted
+
+
+def run(request: Request, new_maker: Callable[[], JobMaker]) -> Summary:
+    started = time.monotonic()
+    output = Output(request.output)
+    inputs = find_inputs(request.inputs, request.output, bool(request.reading.input_format))
+    if request.dry_run:
+        summary = _preview(request, new_maker, inputs, output)
+    else:
+        with output.locked(), closing(request.progress):
+            summary = _bring_up_to_date(request, new_maker, inputs, output)
+    summary.seconds = round(time.monotonic() - started, 3)
+    return summary
+
+
+def _bring_up_to_date(
+    request: Request, new_maker: Callable[[], JobMaker], inputs: Inputs, output: Output
+) -> Summary:
+    inputs.sources = [_spooled(s, n, output.workspace) for n, s in enumerate(inputs.sources)]
+    signature = _signature(request, inputs)
+    if output.is_fresh(signature) and (manifest := output.manifest()):
+        output.refresh()
+        return _summary(request, inputs, "up to date", manifest, output.state.notes)
+
+    from dataprep_kit.jobs.executor import InProcess, LocalProcesses
+
+    workers = request.resources.workers
+    with ExitStack() as stack:
+        executor = stack.enter_context(closing(LocalProcesses(workers) if workers else InProcess()))
+        executor.on_progress = request.progress.advance
+        # They import their libraries while the Hub is asked about the tokenizer.
+        executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
+        maker = new_maker()
+        identity = maker.identify()
+        options = _checked_options(request, identity, output)
+        output.save_state(claim={"command": request.command, **options})
+        for digest, content in identity.assets.items():
+            output.workspace.write(output.workspace.path(ASSETS, digest), content, durable=False)
+
+        from dataprep_kit.jobs.build import Build
+
+        try:
+            built = Build(request, options, inputs.sources, output, executor).run(maker)
+        except DataprepError as error:
+            # Nothing will resume under these options, and the way out may be a change of them.
+            if error.exit_code == DATA_FAULT or not output.has_receipts:
+                output.save_state(claim=None)
+            raise
+    output.sweep(ASSETS, keep=identity.assets)
+    output.save_state(claim=None, request=signature, watched=identity.watched, notes=built.notes)
+    status = "written" if built.changed else "up to date"
+    summary = _summary(request, inputs, status, built.manifest, built.notes)
+    summary.tasks_run, summary.tasks_reused = built.units_run, built.units_reused
+    return summary
+
+
+def _preview(
+    request: Request, new_maker: Callable[[], JobMaker], inputs: Inputs, output: Output
+) -> Summary:
+    manifest = output.manifest()
+    if manifest and output.is_fresh(_signature(request, inputs)):
+        summary = _summary(request, inputs, "up to date", manifest, output.state.notes)
+    else:
+        from dataprep_kit.reading.tasks import plan
+
+        _checked_options(request, new_maker().identify(), output)
+        status = "resume" if output.state.claim else "update" if manifest else "new"
+        summary = _summary(request, inputs, status, None, {})
+        files = [source for source in inputs.sources if not source.once]
+        summary.tasks_planned = sum(1 for _ in plan(files, request.reading))
+    summary.dry_run = True
+    return summary
+
+
+def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
+    if not source.once:
+        return source
+    path = workspace.path(SCRATCH, f"input-{number}")
+    with ExitStack() as stack:
+        sink = stack.enter_context(workspace.create(path, durable=False))
+        if source.path == STDIN:
+            shutil.copyfileobj(sys.stdin.buffer, sink)
+        else:
+            shutil.copyfileobj(stack.enter_context(store_for(source.path).open(source.path)), sink)
+    return source._replace(path=path, size=sink.size, stamp=workspace.store.stamp(path) or "")
+
+
+def _signature(request: Request, inputs: Inputs) -> str:
+    files = [(source.name, source.stamp) for source in inputs.sources]
+    # A relative path to a tokenizer means another one from another folder.
+    here = os.getcwd()
+    others = (request.max_skipped, request.also_depends_on)
+    return digest_of_value(request.command, request.options, others, files, os.fsencode(here))
+
+
+def _checked_options(request: Request, identity: Identity, output: Output) -> dict[str, Any]:
+    """The resolved options, refused if the folder holds work done with others."""
+    options = {**request.options, **identity.options}
+    manifest = output.manifest()
+    if request.overwrite:
+        return options
+    earlier = {"command": manifest.command, **manifest.options} if manifest else None
+    if output.state.claim is not None and output.has_receipts:
+        # An interrupted --overwrite has already been allowed to replace the manifest's options.
+        earlier = output.state.claim
+    if earlier is None:
+        return options
+    if earlier["command"] != request.command:
+        differences = [f"it was `{earlier['command']}`, now `{request.command}`"]
+    else:
+        before = {name: earlier.get(name, request.defaults.get(name)) for name in options}
+        differences = [
+            f"--{name.replace('_', '-')} was {_shown(before[name])}, now {_shown(value)}"
+            for name, value in options.items()
+            if _compared(before[name]) != _compared(value)
+        ]
+    if differences:
+        state = "was made" if manifest else "was begun"
+        cause = f"{state} with other options: {'; '.join(differences)}"
+        fix = "Pass --overwrite to replace it, or write to another folder."
+        raise DataprepError(cause, fix, Place(request.output))
+    return options
+
+
+def _compared(value: Any) -> Any:
+    """A file is the same if its content is, whatever it is called."""
+    return value["digest"] if isinstance(value, dict) and "digest" in value else value
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict) and "digest" in value:
+        return f"{value['name']} (content {value['digest'][:8]})"
+    return "not given" if value in (None, []) else json.dumps(value, ensure_ascii=False)
+
+
+def _summary(
+    request: Request,
+    inputs: Inputs,
+    status: str,
+    manifest: Manifest | None,
+    notes: Mapping[str, str],
+) -> Summary:
+    summary = Summary(
+        command=request.command,
+        output=request.output,
+        format=request.format,
+        status=status,
+        input_files=len(inputs.sources),
+        input_bytes=sum(source.size for source in inputs.sources),
+        engine=notes.get("engine"),
+        engine_reason=notes.get("engine_reason"),
+        ignored_files=inputs.ignored,
+        warnings=list(inputs.notes),
+    )
+    if manifest is None:
+        return summary
+    counts = manifest.counts
+    summary.rows, summary.tokens, summary.bytes = counts.rows, counts.tokens, counts.bytes
+    summary.shards, summary.rejected = counts.shards, counts.rejected
+    summary.dropped = counts.dropped
+    summary.warnings += [f"{what}: {count:,}" for what, count in counts.warnings.items()]
+    if empty := [entry.name for entry in manifest.inputs if not entry.records]:
+        summary.empty_files = len(empty)
+        summary.warnings.append(f"{counted(len(empty), 'file')} had no rows, first {empty[0]}")
+    for split in manifest.splits:
+        part = split.counts
+        summary.splits[split.name] = {"rows": part.rows, "tokens": part.tokens}
+        if not part.rows:
+            summary.warnings.append(f"split {split.name!r} has no rows")
+    return summary

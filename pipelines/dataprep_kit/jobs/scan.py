@@ -1,0 +1,177 @@
+"""One pass over the input: hand tasks to workers, and take their receipts in input order.
+
+Taking them in order is what makes line numbers, the first error, `--limit` and the borders
+of shards independent of which worker finishes first.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.jobs.job import Job
+from dataprep_kit.jobs.reckoning import Reckoning
+from dataprep_kit.jobs.run_task import Done, Outcome, Terms, find_receipt, run_task
+from dataprep_kit.jobs.sharding import BlockStore, PlannedShard, Sharder
+from dataprep_kit.jobs.shortcuts import Shortcuts
+from dataprep_kit.reading.sources import Source
+from dataprep_kit.reading.tasks import Task, Unit, plan, units
+
+# One reader keeps about this many workers busy. With more streams, each worker reads its own.
+_WORKERS_PER_READER = 10
+
+
+@dataclass
+class _Step:
+    task: Task | None
+    work: Task | Unit | None  # None when the outcome was known without a worker
+    outcome: Outcome | None = None
+    ends_task: bool = True
+
+
+class Scan:
+    def __init__(
+        self,
+        job: Job,
+        sources: Sequence[Source],
+        terms: Terms,
+        executor: Executor,
+        blocks: BlockStore,
+        shortcuts: Shortcuts,
+    ) -> None:
+        self._job = job
+        self._sources = sources
+        self._total = sum(source.size for source in sources)
+        self._terms = terms
+        self._executor = executor
+        self._workspace = blocks.output.workspace
+        self._shortcuts = shortcuts
+        self._building: list[PlannedShard] = []
+        self._contents: list[str] = []
+        self.sharder = Sharder(job, blocks)
+        self.reckoning = Reckoning(job)
+
+    def run(self) -> None:
+        steps = self._steps()
+        queue: dict[int, _Step] = {}
+        issued = taken = 0
+        reading = True
+        while reading or queue:
+            if self._submit_shard():
+                continue
+            # With a limit, steps keep their data for a second try, so few may be pending.
+            crowded = self._job.limit is not None and len(queue) > self._executor.workers
+            if taken in queue and queue[taken].outcome:
+                if self._take(queue.pop(taken)):
+                    break
+                taken += 1
+            elif reading and self._executor.has_room and not crowded:
+                step = next(steps, None)
+                reading = step is not None
+                if step is not None:
+                    queue[issued] = step
+                    issued += 1
+                    self._submit(step, self._terms)
+            else:
+                self._collect()
+        self.reckoning.finish()
+        self.sharder.finish()
+        while (submitted := self._submit_shard()) or self._executor.busy:
+            if not submitted:
+                self._collect()
+
+    def _steps(self) -> Iterator[_Step]:
+        task = None
+        try:
+            for task in plan(self._sources, self._job.reading):
+                if (known := self._known(task)) is not None:
+                    self._executor.on_progress(task.size)
+                    yield _Step(task, None, Outcome(known))
+                elif self._deals_out(task):
+                    for unit in units(task, self._job.reading):
+                        yield _Step(task, unit, ends_task=False)
+                    yield _Step(task, None, Outcome([]))
+                else:
+                    yield _Step(task, task)
+                task = None
+        except DataprepError as fault:
+            yield _Step(task, None, Outcome([], fault))
+
+    def _known(self, task: Task) -> list[Done] | None:
+        contents = self._shortcuts.get(task)
+        if contents is None or self._job.limit is not None:
+            return None
+        known = []
+        for content in contents:
+            receipt = find_receipt(self._job, self._workspace, content, self._terms)
+            if receipt is None:
+                return None
+            known.append(Done(content, receipt, reused=True))
+        return known
+
+    def _deals_out(self, task: Task) -> bool:
+        """Whether the driver reads this task and sends its units to all the workers."""
+        if self._job.limit is not None:
+            return not task.grouped
+        workers = self._executor.workers
+        straggler = task.size * min(2 * workers, _WORKERS_PER_READER) > self._total
+        return workers > 1 and straggler and task.is_long(self._job.reading)
+
+    def _submit(self, step: _Step, terms: Terms) -> None:
+        if step.work is not None:
+            call = partial(run_task, self._job, self._workspace, step.work, terms)
+            self._executor.submit(step, call)
+            if self._job.limit is None:
+                step.work = None
+
+    def _submit_shard(self) -> bool:
+        if not self._executor.has_room or (order := self.sharder.next_call()) is None:
+            return False
+        self._building.append(order[0])
+        self._executor.submit(*order)
+        return True
+
+    def _collect(self) -> None:
+        tag, result = self._executor.collect()
+        if isinstance(tag, _Step):
+            tag.outcome = result
+        else:
+            self._building = [shard for shard in self._building if shard is not tag]
+            self.sharder.built(tag, result)
+
+    def _take(self, step: _Step) -> bool:
+        """Account for the next step. Returns whether the limit is reached."""
+        reached = self._stops_at_limit(step)
+        assert step.outcome is not None
+        sources = step.task.sources if step.task else ()
+        for done in step.outcome.done:
+            self._contents.append(done.content)
+            self.reckoning.add(sources, done)
+            self.sharder.add(done.receipt)
+        if step.outcome.fault:
+            raise self.reckoning.located(step.outcome.fault)
+        if step.ends_task and step.task:
+            if self._job.limit is None:
+                self._shortcuts.record(step.task, self._contents)
+            self._contents = []
+        return reached
+
+    def _stops_at_limit(self, step: _Step) -> bool:
+        """Redo the step that crosses the limit, now that the rows before it are counted."""
+        assert step.outcome is not None
+        if self._job.limit is None or step.work is None:
+            return False
+        remaining = self._job.limit - self.reckoning.rows
+        rows = sum(done.receipt.rows for done in step.outcome.done)
+        if rows < remaining and not step.outcome.fault:
+            return False
+        self._executor.cancel()
+        while self._building:
+            self.sharder.abandon(self._building.pop())
+        if remaining < self._job.limit:
+            self._submit(step, replace(self._terms, limit=remaining))
+            self._collect()
+        return True

@@ -1,0 +1,80 @@
+"""A worker process: it runs the calls that its driver sends, and dies with that driver."""
+
+import gc
+import os
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from contextvars import ContextVar
+from multiprocessing.connection import Connection
+
+from dataprep_kit.errors import DataprepError, explaining_system_errors
+
+RETURNED, RAISED, PROGRESSED = range(3)
+PROGRESS: ContextVar[Callable[[int], None]] = ContextVar("progress", default=lambda size: None)
+_PR_SET_PDEATHSIG = 1
+
+
+class StartOver(Exception):
+    """Raised by a call that finds the job's definition unsound. The driver makes a new one."""
+
+
+def main() -> None:
+    connection = Connection(int(sys.argv[1]))
+    _die_with(int(sys.argv[2]))
+    PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
+    _import_arrow_alone()
+    # Records are trees, so collecting cycles among millions of them is wasted time.
+    gc.freeze()
+    gc.set_threshold(200_000)
+    try:
+        while True:
+            connection.send(_outcome(connection.recv()))
+    except (EOFError, ConnectionError):
+        os._exit(0)
+
+
+def _outcome(call: Callable[[], object]) -> tuple[int, object]:
+    try:
+        with explaining_system_errors():
+            return RETURNED, call()
+    except (DataprepError, StartOver) as error:
+        return RAISED, error
+    except BaseException:  # Rust panics are not Exceptions
+        return RAISED, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
+
+
+def _die_with(driver: int) -> None:
+    def watch() -> None:
+        while os.getppid() == driver:
+            time.sleep(0.2)
+        os._exit(1)
+
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != driver:
+            os._exit(1)
+    else:
+        threading.Thread(target=watch, daemon=True).start()
+
+
+class _NoPandas:
+    def find_spec(self, name: str, path: object, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError(name)
+
+
+def _import_arrow_alone() -> None:
+    """PyArrow imports pandas, if installed, on first use. It looks only once."""
+    sys.meta_path.insert(0, blocker := _NoPandas())
+    try:
+        import pyarrow
+
+        pyarrow.array([0])
+    finally:
+        sys.meta_path.remove(blocker)

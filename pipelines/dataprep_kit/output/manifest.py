@@ -1,0 +1,133 @@
+"""`_manifest.json`: what made an output and what is in it. It exists only when that is whole."""
+
+import os
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+
+from dataprep_kit.digests import ALGORITHM
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.storage import store_for
+
+MANIFEST = "_manifest.json"
+REJECTED = "_rejected.log"
+WORKSPACE = ".dataprep"
+VERSION = 1
+
+# Names are acted on, so a manifest may not point outside its folder.
+Name = Annotated[str, msgspec.Meta(pattern=r"\A[^./\x00][^/\x00]*\Z")]
+
+
+class File(msgspec.Struct):
+    name: Name
+    size: int
+    digest: str
+
+
+class Shard(msgspec.Struct, omit_defaults=True):
+    files: Annotated[list[File], msgspec.Meta(min_length=1)]
+    rows: int
+    tokens: int | None = None
+
+
+class Input(msgspec.Struct):
+    name: str
+    size: int
+    digest: str
+    records: int
+
+
+class Column(msgspec.Struct):
+    name: str
+    type: str
+
+
+class Tokens(msgspec.Struct, frozen=True):
+    """The tokenizer, and what was put around each document."""
+
+    tokenizer: str
+    revision: str | None
+    digest: str
+    vocab_size: int
+    dtype: str
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+
+class Counts(msgspec.Struct):
+    rows: int
+    tokens: int | None
+    shards: int
+    bytes: int
+    rejected: int = 0
+    dropped: dict[str, int] = {}
+    warnings: dict[str, int] = {}
+
+    @classmethod
+    def of(cls, shards: list[Shard], with_tokens: bool) -> "Counts":
+        return cls(
+            rows=sum(shard.rows for shard in shards),
+            tokens=sum(shard.tokens or 0 for shard in shards) if with_tokens else None,
+            shards=len(shards),
+            bytes=sum(file.size for shard in shards for file in shard.files),
+        )
+
+
+class Split(msgspec.Struct):
+    """A complete output of its own, in the folder `name`."""
+
+    name: Name
+    counts: Counts
+    manifest_digest: str
+
+
+class Manifest(msgspec.Struct, kw_only=True):
+    dataprep_manifest: int = VERSION
+    command: str
+    format: str
+    options: dict[str, Any]
+    libraries: dict[str, str]
+    checksum: str = ALGORITHM
+    tokenizer: Tokens | None = None
+    columns: list[Column]
+    counts: Counts
+    inputs: list[Input]
+    shards: list[Shard] = []
+    other_files: list[File] = []
+    splits: list[Split] = []
+
+    def files(self) -> Iterator[File]:
+        for shard in self.shards:
+            yield from shard.files
+        yield from self.other_files
+
+    def encode(self) -> bytes:
+        return msgspec.json.format(msgspec.json.encode(self), indent=1) + b"\n"
+
+
+class _Header(msgspec.Struct):
+    dataprep_manifest: int | None = None
+
+
+def read_manifest(folder: str, foreign_ok: bool = False) -> Manifest | None:
+    """None if there is none or, with `foreign_ok`, if another program wrote that file."""
+    path = os.path.join(folder, MANIFEST)
+    data = store_for(path).read(path)
+    if data is None or (foreign_ok and b'"dataprep_manifest"' not in data):
+        return None
+    try:
+        version = msgspec.json.decode(data, type=_Header).dataprep_manifest
+        if version is not None and version > VERSION:
+            cause = f"has format version {version}, from a newer dataprep"
+            raise DataprepError(cause, "Upgrade dataprep.", Place(path))
+        return msgspec.json.decode(data, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        fix = "Remove it and run the command that made the output again."
+        raise bad_data(f"is not a dataprep manifest ({error})", fix, Place(path)) from None
+
+
+def shard_paths(folder: str, manifest: Manifest) -> list[str]:
+    """The first file of each shard, or the folder of each split."""
+    names = [split.name for split in manifest.splits] + [s.files[0].name for s in manifest.shards]
+    return [os.path.join(folder, name) for name in names]

@@ -1,0 +1,58 @@
+"""Records of finished work, which let a run resume and skip what has not changed."""
+
+from __future__ import annotations
+
+import msgspec
+
+from dataprep_kit.output.manifest import Column
+from dataprep_kit.reading.batches import Tally
+from dataprep_kit.tables.rows import Rejection
+
+
+class BlockEntry(msgspec.Struct, array_like=True):
+    digest: str  # of the body and the index
+    size: int
+    index_size: int
+    offset: int  # in the unit's spill file
+    rows: int
+    tokens: int | None
+    schema: int  # in the receipt's list
+    split: str
+
+
+class SchemaEntry(msgspec.Struct, array_like=True):
+    data: bytes
+    columns: list[Column]
+    witnesses: dict[str, int]  # for each field, the origin of a row with a value there
+
+
+class Receipt(msgspec.Struct):
+    """One unit, processed. It holds no file name or position, so it is good wherever it fits."""
+
+    key: str
+    tallies: list[Tally]
+    blocks: list[BlockEntry] = []
+    schemas: list[SchemaEntry] = []
+    dropped: dict[str, int] = {}
+    warnings: dict[str, int] = {}
+    rejected: int = 0
+
+    @property
+    def rows(self) -> int:
+        return sum(block.rows for block in self.blocks)
+
+    def fits(self, schema: bytes) -> bool:
+        return all(entry.data == schema for entry in self.schemas)
+
+
+class Attachments(msgspec.Struct):
+    """The bulky part of a receipt, which the driver does not hold."""
+
+    indexes: list[bytes] = []
+    rejections: list[Rejection] = []
+
+
+class ShardReceipt(msgspec.Struct):
+    key: str
+    files: list[tuple[str, int]]  # digest and size
+    offsets: dict[str, int]  # where each block, by digest, lies in the first file

@@ -1,0 +1,103 @@
+"""Opening one input: its compression, its encoding and the reader for its format."""
+
+from __future__ import annotations
+
+import re
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import IO, NamedTuple
+
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.formats import FORMATS, Format, format_by_name, named_compressed
+from dataprep_kit.formats.base import InputFile, Reader
+from dataprep_kit.reading.compression import codec_of, decompressed
+from dataprep_kit.reading.decoding import as_utf8
+from dataprep_kit.reading.settings import ReadSettings
+from dataprep_kit.reading.sources import Source
+from dataprep_kit.reading.streams import peeked
+
+_HEAD = 1 << 16
+_JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("|\})|\s*\[\s*\]\s*\Z')
+_JSON_LINES = re.compile(rb'\s*\{\s*"[^\n]*\}\s*\n\s*\{\s*"')
+_MAGICS = [(re.compile(f.magic, re.DOTALL), f) for f in FORMATS.values() if f.magic]
+
+
+class Opened(NamedTuple):
+    format: Format
+    codec: str | None
+    reader: Reader
+    file: InputFile
+
+
+@contextmanager
+def naming(source: Source, unit: str = "line", lines_before: int = 0) -> Iterator[None]:
+    """Readers know nothing of files, so their errors get the file's name here."""
+    try:
+        yield
+    except DataprepError as error:
+        if error.place is None or not error.place.file:
+            named = Place(source.label, None, unit)
+            error.place = replace(named, line=error.place.line) if error.place else named
+            error.other = error.other and replace(named, line=error.other.line)
+            error.shift(lines_before)
+        raise
+
+
+@contextmanager
+def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[Opened]:
+    with ExitStack() as stack:
+        with naming(source):
+            head, stream = peeked(raw, _HEAD)
+            if codec := codec_of(head):
+                head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
+            elif len(head) in range(1, 10) and named_compressed(source.name):
+                raise bad_data("the compressed data is cut short", "Download or copy it again.")
+            entry = _binary_format(source, head, settings)
+            if entry is None:
+                head, stream = peeked(as_utf8(stream, head, settings), _HEAD)
+                entry = _text_format(source, head, settings)
+            reader = entry.reader_class(settings).for_content(head)
+            size = source.size if stream is raw else None
+            if size is None and reader.needs_seeks:
+                copy = stack.enter_context(tempfile.TemporaryFile())
+                shutil.copyfileobj(stream, copy)
+                stream, size = copy, copy.tell()
+                copy.seek(0)
+        yield Opened(entry, codec, reader, InputFile(stream, source.path, size))
+
+
+def _binary_format(source: Source, head: bytes, settings: ReadSettings) -> Format | None:
+    """Content outranks the name."""
+    if not head:
+        return None
+    if settings.input_format:
+        entry: Format | None = FORMATS[settings.input_format]
+    else:
+        by_content = (entry for magic, entry in _MAGICS if magic.match(head))
+        entry = next(by_content, None) or format_by_name(source.name)
+        if entry and not entry.text and _JSON_LINES.match(head):
+            return None
+    return entry if entry and not entry.text else None
+
+
+def _text_format(source: Source, head: bytes, settings: ReadSettings) -> Format:
+    if not head:
+        return FORMATS["jsonl"]  # an empty file has no rows, whatever it is called
+    if settings.input_format:
+        return FORMATS[settings.input_format]
+    entry = format_by_name(source.name)
+    if entry is FORMATS["text"]:
+        if _JSON_LINES.match(head):
+            cause = "is named as plain text but looks like JSON Lines"
+            raise bad_data(cause, "Pass --input-format jsonl or --input-format text.")
+        return entry
+    if _JSON_START.match(head) or head.isspace():
+        return FORMATS["jsonl"]
+    if entry is None:
+        readable = ", ".join(name for name, known in FORMATS.items() if known.reader)
+        cause = "its name and content do not show its format"
+        raise DataprepError(cause, f"Pass --input-format with one of: {readable}.")
+    return entry

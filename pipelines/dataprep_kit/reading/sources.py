@@ -1,0 +1,187 @@
+"""From the INPUT arguments to a list of files, each once, in the order they are read."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
+
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.formats import FORMATS, extension_of, format_by_name
+from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, read_manifest, shard_paths
+from dataprep_kit.storage import FileInfo, is_url, store_for
+from dataprep_kit.storage.urls import without_secrets
+from dataprep_kit.units import listed
+
+STDIN = "-"
+_NUMBERS = re.compile(r"(\d+)")
+_NOT_DATA = re.compile(
+    r"[._].*|.*\.crc|(readme|licen[cs]e|notice)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE
+)
+
+
+class Source(NamedTuple):
+    path: str
+    label: str  # what messages call it
+    name: str  # what the manifest calls it: relative to the folder that holds all input
+    size: int
+    stamp: str
+    once: bool = False  # a pipe, which must be spooled before it is read
+
+
+@dataclass
+class Inputs:
+    sources: list[Source] = field(default_factory=list)
+    ignored: list[str] = field(default_factory=list)  # files in folders that are not data
+    notes: list[str] = field(default_factory=list)
+
+
+def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = False) -> Inputs:
+    """`read_any` takes files of unknown extensions from folders too."""
+    finder = _Finder(output, read_any)
+    found: dict[str, FileInfo] = {}
+    for argument in arguments:
+        for identity, info in finder.expand(argument):
+            found.setdefault(identity, info)
+    if not found:
+        cause = f"no data files in {listed(map(without_secrets, arguments))}"
+        ignored = f"Passed over: {listed(finder.inputs.ignored, 5)}. " * bool(finder.inputs.ignored)
+        raise bad_data(cause, f"{ignored}Name the files, or give --input-format.")
+    for info, name in zip(found.values(), _relative_names(list(found.values()))):
+        label = "<stdin>" if info.path == STDIN else without_secrets(info.path)
+        stamp = info.stamp
+        if (entry := format_by_name(name)) and entry.companion:
+            stamp += str(store_for(info.path).stamp(_companion(info.path, entry.companion)))
+        source = Source(info.path, label, name, info.size, stamp, info.kind == "pipe")
+        finder.inputs.sources.append(source)
+    return finder.inputs
+
+
+def number_order(path: str) -> list[list[str | int]]:
+    """A sort key that puts part-2 before part-10."""
+    key: list[list[str | int]] = []
+    for name in path.split("/"):
+        parts = _NUMBERS.split(name)
+        key += [[int(part) if index % 2 else part for index, part in enumerate(parts)], [name]]
+    return key
+
+
+def _companion(path: str, extension: str) -> str:
+    return path.rpartition(".")[0] + extension
+
+
+def _relative_names(files: list[FileInfo]) -> Iterator[str]:
+    here = os.getcwd()
+    paths = [
+        without_secrets(file.path).partition("://")[2]
+        if is_url(file.path)
+        else os.path.normpath(os.path.join(here, file.path))
+        for file in files
+    ]
+    local = [p for p, file in zip(paths, files) if file.kind == "file" and not is_url(file.path)]
+    root = len(os.path.commonpath([*set(map(os.path.dirname, local))] or ["/"]).rstrip("/")) + 1
+    for path, file in zip(paths, files):
+        if is_url(file.path):
+            name = path.partition("/")[2]
+        else:
+            name = path[root:] if file.kind == "file" else STDIN
+        yield os.fsencode(name).decode(errors="backslashreplace")
+
+
+class _Finder:
+    def __init__(self, output: str | None, read_any: bool) -> None:
+        self.inputs = Inputs()
+        self._output = output and store_for(output).canonical(output)
+        self._read_any = read_any
+        self._folders: set[str] = set()
+
+    def expand(self, argument: str) -> Iterator[tuple[str, FileInfo]]:
+        """The argument's files, each with a name that is the same however it was reached."""
+        if argument == STDIN:
+            yield STDIN, FileInfo(STDIN, 0, "", "pipe")
+            return
+        store = store_for(argument)
+        if info := store.info(argument):
+            if info.kind == "folder" and store.canonical(argument) == self._output:
+                fix = "Write to another folder; one inside it will do."
+                raise DataprepError("is both an input and the output", fix, Place(argument))
+            files = list(self._folder(argument)) if info.kind == "folder" else [info]
+        else:
+            matches = [m for path in store.glob(argument) if (m := store.info(path))]
+            if not matches:
+                cause = "matches no file" if "*" in argument else "no such file or folder"
+                raise DataprepError(cause, "Check the path.", Place(without_secrets(argument)))
+            files = list(self._entries(matches, by_extension=argument.endswith("*")))
+        canonical = cache(store.canonical)
+        for file in files:
+            # Two links to one file are two inputs; two spellings of one path are one.
+            folder, name = os.path.split(file.path)
+            identity = f"{canonical(folder or '.')}/{name}"
+            if file is info or not identity.startswith(f"{self._output}/"):
+                yield identity, file
+
+    def _folder(self, path: str) -> Iterator[FileInfo]:
+        store = store_for(path)
+        canonical = store.canonical(path)
+        if canonical == self._output or canonical in self._folders:
+            return
+        self._folders.add(canonical)
+        children = list(store.children(path))
+        names = {os.path.basename(child.path) for child in children}
+        members = self._dataset_members(path, names)
+        if members is None:
+            yield from self._entries(children, by_extension=True)
+            return
+        folders = []
+        for member in members:
+            info = store.info(member)
+            if info is None:
+                raise bad_data("is listed in its dataset but missing", "Restore it.", Place(member))
+            if info.kind == "folder":
+                folders.append(os.path.basename(member))
+                yield from self._folder(member)
+            else:
+                yield info
+        if len(folders) > 1:
+            note = f"{without_secrets(path)} has the splits {listed(folders)}, and all were read"
+            self.inputs.notes.append(f"{note}; name a split's folder to read it alone")
+
+    def _dataset_members(self, path: str, names: set[str]) -> list[str] | None:
+        """The files or splits of a folder that lists its own, in their order."""
+        if MANIFEST in names and (manifest := read_manifest(path, foreign_ok=True)):
+            return shard_paths(path, manifest)
+        if WORKSPACE in names:
+            fix = "Run the command that writes it again, to its end."
+            raise bad_data("is an unfinished dataprep output", fix, Place(path))
+        for entry in FORMATS.values():
+            if names.intersection(entry.markers):
+                members: list[str] | None = entry.load(entry.lister)(path)
+                if members is not None:
+                    return [os.path.join(path, member) for member in members]
+        return None
+
+    def _entries(self, entries: list[FileInfo], by_extension: bool) -> Iterator[FileInfo]:
+        paths = {entry.path for entry in entries}
+        for entry in sorted(entries, key=lambda entry: number_order(entry.path)):
+            name = os.path.basename(entry.path)
+            if entry.kind == "folder":
+                if not name.startswith((".", "_")):
+                    yield from self._folder(entry.path)
+                elif name != WORKSPACE:
+                    self.inputs.ignored.append(without_secrets(entry.path) + "/")
+            elif _NOT_DATA.fullmatch(name) or (by_extension and not self._is_data(entry, paths)):
+                self.inputs.ignored.append(without_secrets(entry.path))
+            else:
+                yield entry
+
+    def _is_data(self, file: FileInfo, siblings: set[str]) -> bool:
+        if file.kind == "pipe" and not is_url(file.path):
+            return False
+        name = os.path.basename(file.path)
+        entry = format_by_name(name)
+        if entry and entry.companion:
+            return _companion(file.path, entry.companion) in siblings
+        return entry is not None or self._read_any or not extension_of(name)

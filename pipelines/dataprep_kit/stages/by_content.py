@@ -1,0 +1,94 @@
+"""Samples and splits. A hash of its content decides each row, so it keeps its lot as data grows."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.stages import SPLIT_COLUMN, Transform
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import Path, is_text, map_schema
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Content:
+    """The `columns`, if any are named. Otherwise a row's text, or all of it if it has none."""
+
+    columns: tuple[str, ...]
+    text_column: str
+    seed: int
+
+    def draws(self, rows: Rows, purpose: str) -> NDArray[np.float64]:
+        """A number in [0, 1) for each row. Draws for different purposes are independent."""
+        seed = xxh3_64_intdigest(f"{purpose} {self.seed}".encode())
+        hashes = (xxh3_64_intdigest(key, seed) >> 11 for key in self._keys(rows))
+        return np.fromiter(hashes, np.float64, len(rows)) / 2**53
+
+    def _keys(self, rows: Rows) -> list[bytes]:
+        table = rows.table
+        if self.columns:
+            return _canonical(table.select(list(self.columns)))
+        keys: list[Any] = [None] * len(rows)
+        if self.text_column in table.column_names and is_text(table[self.text_column].type):
+            keys = table[self.text_column].cast(pa.large_binary()).to_pylist()
+        if without := [index for index, key in enumerate(keys) if key is None]:
+            own = [name for name in table.column_names if name not in rows.borrowed]
+            others = _canonical(table.select(own).take(without)) if own else [b"{}"] * len(without)
+            for index, key in zip(without, others):
+                keys[index] = key
+        return keys
+
+
+def _canonical(table: pa.Table) -> list[bytes]:
+    """The same for a row whichever columns and types its neighbours give the batch."""
+    records = table.cast(map_schema(table.schema, _times_as_integers)).to_pylist()
+    return [msgspec.json.encode(_essence(record), order="sorted") for record in records]
+
+
+def _times_as_integers(kind: pa.DataType, _: Path) -> pa.DataType:
+    """Python cannot hold every time that Arrow can."""
+    if pa.types.is_temporal(kind):
+        return pa.int64() if kind.bit_width == 64 else pa.int32()
+    return kind
+
+
+def _essence(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _essence(inner) for key, inner in value.items() if inner is not None}
+    if isinstance(value, list):
+        return [_essence(inner) for inner in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+@dataclass(frozen=True)
+class Sample:
+    content: Content
+    share: float
+
+    def load(self) -> Transform:
+        return lambda rows: rows.keep(
+            self.content.draws(rows, "sample") < self.share, "not in the --sample"
+        )
+
+
+@dataclass(frozen=True)
+class Split:
+    content: Content
+    shares: tuple[float, ...]
+
+    def load(self) -> Transform:
+        borders = list(accumulate(self.shares))[:-1]
+
+        def assign(rows: Rows) -> Rows:
+            numbers = np.searchsorted(borders, self.content.draws(rows, "split"), side="right")
+            return rows.with_column(SPLIT_COLUMN, pa.array(numbers))
+
+        return assign

@@ -1,0 +1,114 @@
+"""Adds `input_ids`, and checks a sample of a fast engine's work against the reference."""
+
+from __future__ import annotations
+
+import random
+from dataclasses import dataclass
+
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.formats.base import TOKEN_COLUMN
+from dataprep_kit.jobs.worker import StartOver
+from dataprep_kit.lazy import pa
+from dataprep_kit.stages import Transform
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tokens.cutting import pieces
+from dataprep_kit.tokens.engines import Reference
+from dataprep_kit.tokens.ids import Ids, runs_of_about
+from dataprep_kit.tokens.loaded import TokenizerSpec, load
+from dataprep_kit.units import format_size
+
+_PIECE = 1 << 17  # longer documents are cut, where that is safe
+_GROUP = 1 << 21  # characters given to an engine at once
+# The reference is about 50 times slower, so checking this share costs about 5%.
+_CHECKED_SHARE = 1 / 1000
+_CHECKED_AT_LEAST = 2000  # characters
+
+
+class EngineMismatch(StartOver):
+    """Its arguments are the engine's name and what it did wrong."""
+
+
+@dataclass(frozen=True)
+class Tokenize:
+    tokenizer: TokenizerSpec
+    engine: str
+    column: str
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+    dtype: str
+    memory: int  # for one worker
+
+    def load(self) -> Transform:
+        return self._add_ids
+
+    def _add_ids(self, rows: Rows) -> Rows:
+        texts = rows.table[self.column].to_pylist()
+        counts = None
+        if max(map(len, texts)) > _PIECE:
+            texts, counts = self._cut(texts, rows)
+        parts = []
+        for run in runs_of_about(_GROUP, list(map(len, texts))):
+            values, offsets = self._encode(texts[run])
+            parts.append(Ids(values.astype(self.dtype), offsets))
+        ids = Ids.concatenate(parts)
+        parts.clear()
+        self._check_sample(texts, ids)
+        del texts
+        ids = (ids.joined(counts) if counts else ids).framed(self.prefix, self.suffix, self.dtype)
+        column = pa.ListArray.from_arrays(pa.array(ids.offsets, pa.int32()), ids.values)
+        return rows.with_column(TOKEN_COLUMN, column)
+
+    def _cut(self, texts: list[str], rows: Rows) -> tuple[list[str], list[int]]:
+        loaded = load(self.tokenizer)
+        cost = loaded.engine(self.engine).bytes_per_character
+        cut, counts = [], []
+        for index, text in enumerate(texts):
+            parts = list(pieces(text, loaded.cuts, _PIECE))
+            longest = max(parts, key=len)
+            needed = cost * len(longest.encode())
+            if len(longest) > _GROUP and needed > self.memory:
+                raise DataprepError(
+                    f"{len(longest):,} characters have no place where this tokenizer can safely "
+                    f"be cut, and need about {format_size(needed)} of memory in one worker",
+                    "Raise --memory, use fewer --workers, or leave it out with --max-chars.",
+                    rows.place(index),
+                )
+            cut += parts
+            counts.append(len(parts))
+        return cut, counts
+
+    def _encode(self, texts: list[str]) -> Ids:
+        engine = load(self.tokenizer).engine(self.engine)
+        try:
+            return engine.encode(texts)
+        except (KeyboardInterrupt, SystemExit, MemoryError):
+            raise
+        except BaseException as error:  # Rust panics are not Exceptions
+            if self.engine != Reference.name:
+                raise EngineMismatch(self.engine, f"failed on this data ({error!s:.120})") from None
+            cause = f"the tokenizer {self.tokenizer.name} failed ({error!s:.200})"
+            raise DataprepError(cause, "Check that it has a token for unknown text.") from None
+
+    def _check_sample(self, texts: list[str], ids: Ids) -> None:
+        if self.engine == Reference.name:
+            return
+        # Seeded by the data, so that a rerun checks the same documents.
+        characters = sum(map(len, texts))
+        rng = random.Random(characters)
+        budget = max(_CHECKED_AT_LEAST, characters * _CHECKED_SHARE)
+        chosen = []
+        for index in rng.sample(range(len(texts)), min(len(texts), int(budget))):
+            length = len(texts[index])
+            # A document longer than what is left is taken with a chance that evens it out.
+            if length <= _GROUP and length * rng.random() < budget:
+                chosen.append(index)
+            if (budget := budget - length) <= 0:
+                break
+        chosen = chosen or [min(range(len(texts)), key=lambda index: len(texts[index]))]
+        sample = [texts[index] for index in chosen if len(texts[index]) <= _GROUP]
+        if not sample:
+            return
+        wrong = load(self.tokenizer).first_difference(sample, ids.take(chosen))
+        if wrong is not None:
+            reason = f"differed from the reference on a document that starts {sample[wrong][:40]!a}"
+            raise EngineMismatch(self.engine, reason)

@@ -1,0 +1,116 @@
+"""The local disk, through `os` directly: importing fsspec would double an up-to-date rerun."""
+
+import errno
+import fcntl
+import glob
+import os
+import stat
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO
+
+from dataprep_kit.storage.interface import FileInfo, Sink, WritableStore
+
+_SECOND = 10**9
+
+
+def _describe(path: str, status: os.stat_result) -> FileInfo:
+    stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
+    mode = status.st_mode
+    kind = "file" if stat.S_ISREG(mode) else "folder" if stat.S_ISDIR(mode) else "pipe"
+    return FileInfo(path, status.st_size, stamp, kind)
+
+
+def _settled(path: str) -> os.stat_result:
+    """Stat a file. Where times are whole seconds, wait until another edit would change them."""
+    status = os.stat(path)
+    age = time.time_ns() - status.st_ctime_ns
+    if status.st_ctime_ns % _SECOND == 0 and 0 <= age < _SECOND and stat.S_ISREG(status.st_mode):
+        time.sleep(1 - age / _SECOND)
+        return os.stat(path)
+    return status
+
+
+class LocalStore(WritableStore):
+    def info(self, path: str) -> FileInfo | None:
+        try:
+            return _describe(path, _settled(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def children(self, folder: str) -> Iterator[FileInfo]:
+        try:
+            names = os.listdir(folder)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        for name in names:
+            path = os.path.join(folder, name)
+            # A dangling link is listed, so that reading it fails instead of leaving a gap.
+            yield self.info(path) or FileInfo(path, 0, "missing")
+
+    def glob(self, pattern: str) -> list[str]:
+        return glob.glob(pattern, recursive=True)
+
+    def open(self, path: str) -> IO[bytes]:
+        return open(path, "rb")
+
+    def canonical(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    @contextmanager
+    def create(self, path: str | None, scratch: str, *, durable: bool) -> Iterator[Sink]:
+        temporary = os.path.join(scratch, f"{os.getpid()}-{os.urandom(8).hex()}.tmp")
+        try:
+            with open(temporary, "xb") as file:
+                sink = Sink(file, path)
+                yield sink
+                if durable:
+                    file.flush()
+                    os.fsync(file.fileno())
+            if sink.path is not None:
+                os.replace(temporary, sink.path)
+                return
+        except BaseException as error:
+            if isinstance(error, OSError) and error.errno and not error.filename:
+                error.filename = scratch
+            self.remove(temporary)
+            raise
+        self.remove(temporary)
+
+    def append(self, path: str, data: bytes) -> None:
+        with open(path, "ab") as file:
+            file.write(data)
+
+    def move(self, source: str, target: str) -> None:
+        os.replace(source, target)
+
+    def remove(self, path: str) -> None:
+        if os.path.isdir(path) and not os.path.islink(path):
+            with suppress(OSError):  # it holds something else
+                os.rmdir(path)
+        else:
+            with suppress(FileNotFoundError):
+                os.remove(path)
+
+    def make_folder(self, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
+
+    def sync_folder(self, path: str) -> None:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network file systems
+                raise
+        finally:
+            os.close(descriptor)
+
+    def touch(self, path: str) -> None:
+        os.utime(path)
+
+    @contextmanager
+    def lock(self, path: str) -> Iterator[None]:
+        with open(path, "ab") as file:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            yield

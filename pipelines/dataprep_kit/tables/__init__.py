@@ -1,0 +1,1 @@
+"""Rows in memory: Arrow tables with their provenance, and the schema that fits them all."""

@@ -1,0 +1,70 @@
+"""What goes before and after each document."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.tokens.engines import FAST_ENGINES
+from dataprep_kit.tokens.loaded import Loaded, TokenizerSpec, load
+
+
+@dataclass(frozen=True)
+class End:
+    """One end of a document: the user's choices, and the model's own token for it."""
+
+    role: str  # "bos" or "eos"
+    add: bool | None
+    chosen: str | None
+    own: str | int | None
+
+
+@dataclass(frozen=True)
+class Frame:
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+    vocab_size: int
+    engines: tuple[str, ...]  # the fast ones that fit this tokenizer
+
+
+def frame(spec: TokenizerSpec, bos: End, eos: End) -> Frame:
+    loaded = load(spec)
+    prefix, suffix = _added_by_tokenizer(loaded)
+    prefix = _tokens(spec, loaded, bos, prefix, required=bool(bos.add))
+    suffix = _tokens(spec, loaded, eos, suffix, required=True)
+    engines = tuple(name for name, kind in FAST_ENGINES.items() if kind.fits(loaded.definition))
+    largest = max([loaded.vocab_size - 1, *prefix, *suffix])
+    return Frame(prefix, suffix, largest + 1, engines)
+
+
+def _added_by_tokenizer(loaded: Loaded) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    from tokenizers import Tokenizer, models
+
+    # A vocabulary of one word, with an id that nothing else has, shows where the text goes.
+    marker = 2**31 - 1
+    stand_in = Tokenizer(models.WordLevel({"a": marker}, "a"))
+    if processor := loaded.reference.tokenizer.post_processor:
+        stand_in.post_processor = processor
+    ids = tuple(stand_in.encode("a").ids)
+    return ids[: ids.index(marker)], ids[ids.index(marker) + 1 :]
+
+
+def _tokens(
+    spec: TokenizerSpec, loaded: Loaded, end: End, added: tuple[int, ...], required: bool
+) -> tuple[int, ...]:
+    if end.add is False:
+        return ()
+    if end.chosen is None and (added or not required):
+        return added
+    token = end.own if end.chosen is None else end.chosen
+    number = token
+    if isinstance(token, str):
+        number = loaded.reference.tokenizer.token_to_id(loaded.definition.spelling(token))
+    if isinstance(number, int) and 0 <= number < loaded.vocab_size:
+        return (number,)
+    role = end.role
+    cause = f"its settings name no {role.upper()} token"
+    if token is not None:
+        cause = f"the {role.upper()} token {token!r} is not in its vocabulary"
+    fix = f"Name one with --{role}-token, or pass --no-add-{role}."
+    raise DataprepError(cause, fix, Place(spec.name))
