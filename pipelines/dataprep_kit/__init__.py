@@ -7,16 +7,26 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.version import __version__
 
 if TYPE_CHECKING:
+    from dataprep_kit.commands.convert import convert
     from dataprep_kit.commands.tokenize import tokenize
     from dataprep_kit.commands.verify import Verification, verify
     from dataprep_kit.jobs.summary import Summary
 
-__all__ = ["DataprepError", "Summary", "Verification", "__version__", "tokenize", "verify"]
+__all__ = [
+    "DataprepError",
+    "Summary",
+    "Verification",
+    "__version__",
+    "convert",
+    "tokenize",
+    "verify",
+]
 
 # Imported on first use: every worker imports this package, and needs none of them.
 _HOMES = {
     "Summary": "jobs.summary",
     "Verification": "commands.verify",
+    "convert": "commands.convert",
     "tokenize": "commands.tokenize",
     "verify": "commands.verify",
 }

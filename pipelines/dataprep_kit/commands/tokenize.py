@@ -61,6 +61,8 @@ def tokenize(options: TokenizeOptions) -> Summary:
     if names(options.columns) and not FORMATS[options.format].writer_class.holds_columns:
         fix = "Use --format parquet to keep columns beside the ids."
         raise DataprepError(f"{options.format} holds only ids, so --columns cannot be kept", fix)
+    if options.output == "-":
+        raise DataprepError("tokenize cannot write to stdout", "Give -o a folder.")
     options = replace(options, tokenizer=os.fspath(options.tokenizer))
     pipeline = Pipeline("tokenize", options, options.format, needs_text=True)
     request = replace(pipeline.request, also_depends_on=(options.revision, options.engine))

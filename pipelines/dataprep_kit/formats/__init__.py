@@ -44,9 +44,12 @@ _TABLE = (
         "jsonl",
         "jsonl",
         "JsonlReader",
+        "JsonlWriter",
         extensions=(".jsonl", ".ndjson", ".jsonlines", ".jl", ".json"),
         text=True,
     ),
+    Format("csv", "csv", "CsvReader", "CsvWriter", extensions=(".csv",), text=True),
+    Format("tsv", "csv", "TsvReader", extensions=(".tsv", ".tab"), text=True),
     Format("text", "text", "TextReader", extensions=(".txt", ".text", ".md", ".rst"), text=True),
     Format(
         "parquet",
@@ -55,6 +58,34 @@ _TABLE = (
         "ParquetWriter",
         extensions=(".parquet", ".pq", ".parq"),
         magic=rb"PAR1[\x00-\x1f]",
+    ),
+    Format(
+        "arrow",
+        "arrow",
+        "ArrowReader",
+        "ArrowWriter",
+        extensions=(".arrow", ".arrows", ".feather", ".ipc"),
+        magic=rb"ARROW1\0\0|\xff\xff\xff\xff",
+    ),
+    Format(
+        "hf", "hf", writer="HfWriter", markers=("state.json", "dataset_dict.json"), lister="members"
+    ),
+    Format(
+        "mds",
+        "mds",
+        "MdsReader",
+        "MdsWriter",
+        extensions=(".mds",),
+        markers=("index.json",),
+        lister="members",
+    ),
+    Format(
+        "webdataset",
+        "webdataset",
+        "WebDatasetReader",
+        "WebDatasetWriter",
+        extensions=(".tar", ".tgz"),
+        magic=rb".{257}ustar[\0 ][0 ][0\0]",
     ),
     Format(
         "megatron",

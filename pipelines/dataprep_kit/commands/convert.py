@@ -1,0 +1,27 @@
+"""`dataprep convert`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from dataprep_kit.commands.declaring import Doc, command
+from dataprep_kit.commands.options import BuildOptions
+from dataprep_kit.jobs.summary import Summary
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConvertOptions(BuildOptions):
+    format: Annotated[
+        Literal["parquet", "jsonl", "csv", "arrow", "hf", "mds", "webdataset"] | None,
+        Doc("What to write. Default: parquet, or jsonl for -o - (stdout).", "Output"),
+    ] = None
+    escape_formulas: Annotated[
+        bool, Doc("Put ' before CSV cells that a spreadsheet would run as formulas.", "Output")
+    ] = False
+
+
+@command(ConvertOptions)
+def convert(options: ConvertOptions) -> Summary:
+    """Rewrite data in another format, under one schema and without changing a value."""
+    from dataprep_kit.commands.convert_job import to_folder, to_stdout
+
+    return to_stdout(options) if options.output == "-" else to_folder(options)
