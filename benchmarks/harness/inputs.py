@@ -1,0 +1,58 @@
+"""Inputs derived from the corpus."""
+
+import gzip
+import shutil
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+
+def lines(source: Path, size: int | None = None) -> Iterator[bytes]:
+    """The records, up to and including the one that reaches `size` bytes."""
+    taken = 0
+    with source.open("rb") as file:
+        for line in file:
+            if line.strip():
+                yield line if line.endswith(b"\n") else line + b"\n"
+                taken += len(line)
+                if size is not None and taken >= size:
+                    return
+
+
+def leading_part(source: Path, size: int, folder: Path) -> Path:
+    if size >= source.stat().st_size:
+        return source
+    part = folder / f"first-{size}.jsonl"
+    with part.open("wb") as file:
+        file.writelines(lines(source, size))
+    return part
+
+
+def split_evenly(source: Path, count: int, folder: Path) -> Path:
+    folder.mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        files = [stack.enter_context((folder / f"{n:04d}.jsonl").open("wb")) for n in range(count)]
+        for line in lines(source):
+            min(files, key=lambda file: file.tell()).write(line)
+    return folder
+
+
+def multiplied(source: Path, copies: int, folder: Path) -> Path:
+    """Each copy has its own ids, since dataprep does not redo work for bytes that it has seen."""
+    path = folder / f"times-{copies}.jsonl"
+    with path.open("wb") as file:
+        for copy in range(copies):
+            for line in lines(source):
+                row = msgspec.json.decode(line)
+                row["id"] = f"{copy}-{row.get('id', '')}"
+                file.write(msgspec.json.encode(row) + b"\n")
+    return path
+
+
+def gzipped(source: Path, folder: Path) -> Path:
+    path = folder / f"{source.name}.gz"
+    with source.open("rb") as plain, gzip.open(path, "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed)
+    return path

@@ -1,0 +1,93 @@
+"""Measure dataprep beside its peers, and print each target as met or missed.
+
+Exits with 1 if a command fails or a result is wrong. A missed target is only reported.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import corpus
+from harness.bench import BUILD, MB, Bench, log
+from harness.measure import BenchError
+from harness.models import MODELS
+from harness.report import setting
+from suites import DEFAULT, SUITES
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--corpus", type=Path, metavar="FILE", help='JSONL with a "text" field (default: built)')
+    add("--suites", nargs="+", choices=SUITES, default=DEFAULT, help="default: all but exact")
+    add("--tokenizers", nargs="+", choices=MODELS, default=list(MODELS), help="default: all")
+    add("--repeat", type=positive, default=3, metavar="N", help="runs of each command (default: 3)")
+    add("--peer-mb", type=positive, default=10, metavar="MB", help="for slow peers (default: 10)")
+    add("--whole-corpus", action="store_true", help="give slow tokenizers all of it too")
+    add("--results", type=Path, metavar="FILE", help="default: build/bench/results-TIME.json")
+    arguments = parser.parse_args()
+    if arguments.corpus and not arguments.corpus.is_file():
+        parser.error(f"--corpus: {arguments.corpus} is not a file")
+    return arguments
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    source = (arguments.corpus or corpus.build()).resolve()
+    path = arguments.results or BUILD / time.strftime("results-%Y%m%d-%H%M%S.json")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    started = time.monotonic()
+    machine = setting(source, arguments.repeat)
+    print(machine.markdown(), flush=True)
+    results: dict[str, Any] = {"setting": asdict(machine), "suites": {}}
+    verdicts, failed = [], []
+    for name in arguments.suites:
+        log(f"Suite {name}")
+        # Not the system's temporary folder, which may be memory, where a sync costs nothing.
+        with tempfile.TemporaryDirectory(prefix="scratch-", dir=path.parent) as scratch:
+            bench = Bench(
+                corpus=source,
+                scratch=Path(scratch).resolve(),
+                tokenizers=arguments.tokenizers,
+                repeat=arguments.repeat,
+                peer_bytes=arguments.peer_mb * MB,
+                whole_corpus=arguments.whole_corpus,
+            )
+            result: dict[str, Any] = {"tables": [], "runs": bench.runs}
+            results["suites"][name] = result
+            try:
+                for table in SUITES[name](bench):
+                    print(table.markdown(), flush=True)
+                    result["tables"].append(asdict(table))
+                    verdicts += [check.met for check in table.checks()]
+            except BenchError as error:
+                log(f"Suite {name} failed: {error}")
+                result["error"] = str(error)
+                failed.append(name)
+        path.write_text(json.dumps(results, indent=1) + "\n")
+    minutes = (time.monotonic() - started) / 60
+    print(f"{sum(verdicts)} of {len(verdicts)} targets met, in {minutes:.1f} minutes.")
+    if failed:
+        print(f"Suites that failed: {', '.join(failed)}.")
+    log(f"Every run is in {path}")
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main())
+    except BenchError as error:
+        sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit(130)

@@ -1,0 +1,17 @@
+"""A suite is a file with `run(bench)`, which yields tables, and a line in `SUITES`."""
+
+from collections.abc import Callable, Iterator
+
+from harness.bench import Bench
+from harness.report import Table
+from suites import convert, exact, memory, serial, startup, tokenize
+
+SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
+    "tokenize": tokenize.run,
+    "convert": convert.run,
+    "memory": memory.run,
+    "serial": serial.run,
+    "startup": startup.run,
+    "exact": exact.run,
+}
+DEFAULT = [name for name in SUITES if name != "exact"]
