@@ -2,15 +2,88 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import msgspec
+
+from dataprep_kit.errors import bad_data
+from dataprep_kit.formats.base import Block, Encoded, Reader
+from dataprep_kit.formats.json_array import reader_for
 from dataprep_kit.formats.json_values import decode_record, decode_records
 from dataprep_kit.formats.lines import LineReader
+from dataprep_kit.formats.text_writer import TextWriter, refuse_bytes
+from dataprep_kit.lazy import pa, pc
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.conform import unfit_values
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import is_list, single_array
+from dataprep_kit.tables.to_text import json_values
 
 
 class JsonlReader(LineReader):
+    def for_content(self, head: bytes) -> Reader:
+        other = reader_for(head)
+        return other(self.settings) if other else self
+
     def record(self, line: bytes) -> dict[str, Any]:
         return decode_record(line, self.settings)
 
     def records(self, lines: list[bytes]) -> list[dict[str, Any]] | None:
         return decode_records(lines, self.settings)
+
+
+@dataclass(frozen=True)
+class JsonlWriter(TextWriter):
+    extension = ".jsonl"
+
+    def encode(self, rows: Rows, label: str) -> Encoded:
+        refuse_bytes(rows, "JSON")
+        names = rows.table.column_names
+        columns = [_values(rows, name) for name in names]
+        records = [dict(zip(names, row)) for row in zip(*columns)]
+        return Encoded(self.compressed(msgspec.json.Encoder().encode_lines(records)))
+
+    def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:
+        (sink,) = sinks
+        for block in blocks:
+            block.copy_to(sink)
+
+
+def _values(rows: Rows, name: str) -> list[Any]:
+    def exact(array: pa.Array) -> list[Any]:
+        if not _all_finite(array):
+            raise pa.ArrowInvalid("NaN or infinity, which JSON cannot")
+        return json_values(array, name, rows.place, _embedded)
+
+    column = single_array(rows.table[name])
+    try:
+        return exact(column)
+    except pa.ArrowInvalid as error:
+        fix = f"Pass --cast {name}=string to write it as text, or use --format parquet."
+        place = rows.place(next(unfit_values(column, exact)))
+        raise bad_data(f"column {name!r} holds {error}", fix, place) from None
+
+
+def _embedded(text: str) -> msgspec.Raw:
+    """Checked and put on one line, with its numbers spelled as they were."""
+    try:
+        return msgspec.Raw(msgspec.json.format(text, indent=-1))
+    except (msgspec.DecodeError, RecursionError):
+        raise pa.ArrowInvalid(f"{text[:60]!r}, which is not valid JSON") from None
+
+
+def _all_finite(array: pa.Array) -> bool:
+    kind = array.type
+    if isinstance(array, pa.ExtensionArray):
+        return _all_finite(array.storage)
+    if pa.types.is_struct(kind):
+        return all(map(_all_finite, array.flatten()))
+    if pa.types.is_map(kind):
+        return _all_finite(array.cast(pa.list_(pa.struct([kind.key_field, kind.item_field]))))
+    if is_list(kind):
+        return _all_finite(array.flatten())
+    if pa.types.is_floating(kind):
+        return bool(pc.all(pc.is_finite(array.cast(pa.float64())), min_count=0).as_py())
+    return True

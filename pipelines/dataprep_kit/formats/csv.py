@@ -1,0 +1,165 @@
+"""CSV and TSV. Every cell is text; an empty one is null, unless it is written as ""."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO, ClassVar
+
+from dataprep_kit.errors import Place, bad_data
+from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, Piece, Reader, Span
+from dataprep_kit.formats.csv_clean import clean_start, read_clean
+from dataprep_kit.formats.csv_layout import STRAY_QUOTE, Layout, read_start
+from dataprep_kit.formats.csv_records import Cells, Fault, Record
+from dataprep_kit.formats.csv_writer import CsvWriter
+from dataprep_kit.formats.lines import oversized
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.reading.decoding import INVALID_TEXT_FIX, invalid_text
+from dataprep_kit.reading.streams import CHUNK, chunks_of, stream_of
+from dataprep_kit.tables.rows import Rejection, excerpt
+from dataprep_kit.units import format_size
+
+__all__ = ["CsvReader", "CsvWriter", "TsvReader"]
+
+_LINE = re.compile(rb"[^\n]+")
+_ROWS_OR_CELL = (
+    "quotes enclose several lines, each of which could also be a row of its own",
+    "If they are one cell, pass --input-format csv --delimiter tab. "
+    'If they are rows, put each such cell in quotes, and write each " inside it as "".',
+)
+
+
+class CsvReader(Reader):
+    """A piece's context is the file's layout or, with no data, a number of lines to pass over."""
+
+    usual_delimiter: ClassVar[bytes] = b","
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        start = read_start(file.stream, self.settings, self.usual_delimiter)
+        if start is None:
+            return
+        layout, limit = start.layout, self.settings.max_record_size
+        yield Piece.of(b"", start.lines)
+        stream = stream_of(chain([start.rest], chunks_of(file.stream)))
+        held, more = b"", True
+        while more:
+            # An open cell is searched again after each read, so reads grow with it.
+            size = max(self.settings.piece_size, min(len(held), limit - len(held)))
+            kept = len(held)
+            held += _whole_lines(stream, size, limit)
+            more = len(held) > kept
+            end, endless = _last_border(held, layout, more)
+            if end:
+                data, held = held[:end], held[end:]
+                yield Piece.of(data, layout)
+            if endless:
+                cause = f"a quote opens a cell that does not end within {format_size(limit)}"
+                fix = "Close the quote, or raise --max-record-size."
+                raise bad_data(cause, fix, Place(line=1))
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        data, layout = piece.data, piece.context
+        if not data:
+            yield Parsed([], [], piece.context, 0)
+            return
+        size, last_lines = clean_start(data, layout.dialect, layout.keeps_empty_rows)
+        table = read_clean(memoryview(data)[:size], layout.dialect, layout.names) if size else None
+        if table is None:
+            size = 0
+        else:
+            borders = np.concatenate([[0], last_lines])
+            for first in range(0, len(table), BATCH_ROWS):
+                rows = table.slice(first, BATCH_ROWS)
+                lines = borders[first : first + len(rows) + 1] - borders[first]
+                yield Parsed(rows, (lines[:-1] + 1).tolist(), int(lines[-1]), rows.nbytes)
+        while size < len(data):
+            parsed, size = self._carefully(data, size, layout)
+            yield parsed
+
+    def _carefully(self, data: bytes, start: int, layout: Layout) -> tuple[Parsed, int]:
+        """One batch of records, and where the next starts."""
+        dialect, errors = layout.dialect, "replace" if self.settings.replace_invalid else "strict"
+        rows: list[Cells] = []
+        numbers: list[int] = []
+        rejected: list[Rejection] = []
+        at, line = start, 1
+        while at < len(data) and len(rows) + len(rejected) < BATCH_ROWS:
+            record = dialect.record_at(data, at)
+            text, cells = data[at : record.end], record.cells
+            if record.fault or not dialect.fits(cells):
+                if text.strip(dialect.delimiter + b" \t\r\n"):
+                    rejected += self._rejections(record, text, line, layout)
+            elif cells.count(None) < len(cells) or layout.keeps_empty_rows:
+                try:
+                    if not text.isascii() and "\ufffd" in text.decode(errors=errors):
+                        cells = [cell and cell.decode(errors=errors).encode() for cell in cells]
+                    rows.append(cells)
+                    numbers.append(line)
+                except UnicodeDecodeError as error:
+                    number = line + text.count(b"\n", 0, error.start)
+                    cause = invalid_text(error)
+                    rejected.append(Rejection(number, cause, INVALID_TEXT_FIX, excerpt(text)))
+            at = record.end
+            line += text.count(b"\n", 0, -1) + 1
+        columns = {
+            name: pa.array(cells, pa.string()) for name, cells in zip(layout.names, zip(*rows))
+        }
+        return Parsed(
+            pa.table(columns) if rows else [], numbers, line - 1, at - start, rejected
+        ), at
+
+    def _rejections(
+        self, record: Record, text: bytes, line: int, layout: Layout
+    ) -> list[Rejection]:
+        if record.fault is Fault.ROWS_OR_CELL:
+            lines = enumerate(_LINE.findall(text), line)
+            return [Rejection(number, *_ROWS_OR_CELL, excerpt(part)) for number, part in lines]
+        if record.fault is Fault.STRAY_QUOTE:
+            return [Rejection(line, *STRAY_QUOTE, excerpt(text))]
+        if record.fault:
+            return [oversized(line, text, self.settings.max_record_size)]
+        count, width = len(record.cells), layout.dialect.width
+        cause = f"the row has {count} cell{'s' * (count != 1)}, but the header has {width}"
+        delimiter = layout.dialect.delimiter.decode()
+        if count < width:
+            fix = "Add the missing cells, or put cells that hold a line break in quotes."
+        else:
+            fix = f"Put cells that hold {delimiter!r} in quotes, or name another --delimiter."
+        return [Rejection(line, cause, fix, excerpt(text))]
+
+
+class TsvReader(CsvReader):
+    usual_delimiter = b"\t"
+
+
+def _whole_lines(stream: IO[bytes], size: int, limit: int) -> bytes:
+    """About `size` bytes. A line far past `limit` is shortened, but stays past it."""
+    parts = [stream.read(size)]
+    last = parts[0]
+    length, dropped_quotes = len(last) - last.rfind(b"\n") - 1, 0
+    while last and not last.endswith(b"\n"):
+        last = stream.readline(CHUNK)
+        if length <= limit + CHUNK:
+            parts.append(last)
+        else:
+            dropped_quotes += last.count(b'"')
+            if not last or last.endswith(b"\n"):
+                parts.append(b'"' * (dropped_quotes % 2) + b"\n")
+        length += len(last)
+    return b"".join(parts)
+
+
+def _last_border(data: bytes, layout: Layout, more: bool) -> tuple[int, bool]:
+    """Where the last record that is sure to be whole ends, and whether an endless one follows."""
+    dialect = layout.dialect
+    if dialect.quoting == "none" or b'"' not in data:
+        return len(data), False
+    at = clean_start(data, dialect, keeps_empty_rows=True).size
+    while (quote := data.find(b'"', at)) >= 0:
+        at = max(at, data.rfind(b"\n", at, quote) + 1)
+        record = dialect.record_at(data, at)
+        if record.fault is Fault.ENDLESS or (record.unclosed and more):
+            return at, record.fault is Fault.ENDLESS
+        at = record.end
+    return len(data), False

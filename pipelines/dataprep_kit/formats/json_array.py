@@ -1,0 +1,223 @@
+"""JSON that is not one record to a line: one array, or objects that follow each other.
+
+Records may share a line, so positions are record numbers and causes name the line. Broken
+syntax cannot be skipped: past it, there is no telling where the next record starts.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import IO, TYPE_CHECKING, ClassVar, NamedTuple
+
+from dataprep_kit.digests import digest_of, digest_of_value
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, Piece, Reader, Span
+from dataprep_kit.formats.json_scan import Marks, Scanner
+from dataprep_kit.formats.json_values import decode_record, decode_records
+from dataprep_kit.formats.lines import BadRecord, oversized
+from dataprep_kit.lazy import np
+from dataprep_kit.tables.rows import Rejection, excerpt
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_BLOCK = 1 << 17  # the scan's temporary arrays stay in the processor's cache
+_DIAGNOSED = 1 << 22  # how much of an unfinished record is searched for the cause
+_SPARE_DEPTH = 500  # this far past the limit, a record is not followed to its end
+_SPACE = b" \t\r\n"
+_SYNTAX = json.JSONDecoder(parse_int=str, parse_float=str)
+_EMPTY_OBJECTS = re.compile(r"\A(?:\{\}\s*)+", re.ASCII)
+_RECORD_ON_NEW_LINE = re.compile(r'[^\s,\[]\s*\n\{ ?"')
+_RECORD_ON_LAST_LINE = re.compile(r'\n\{ ?"[^\n]*\}\s*\Z')
+_ARRAY_LINES = re.compile(r"\A\[[ \t\r]*\n|\},[ \t\r]*\n")
+_UNSKIPPABLE = "Correct the file. Records cannot be told apart after this, so it cannot be skipped."
+
+
+def reader_for(head: bytes) -> type[Reader] | None:
+    """None if the file is JSON Lines, even with a broken first line."""
+    whole = head.decode("latin-1").lstrip(_SPACE.decode())
+    text = _EMPTY_OBJECTS.sub("", whole)  # jq prints these on one line
+    is_array = whole.startswith("[")
+    if not is_array and not text.startswith("{"):
+        return None
+    try:
+        end = _SYNTAX.raw_decode(text)[1]
+    except (ValueError, RecursionError):  # broken, or longer than the head
+        if is_array:
+            lines = _RECORD_ON_NEW_LINE.search(text) and not _ARRAY_LINES.search(text)
+            return None if lines else JsonArrayReader
+        lines = _RECORD_ON_NEW_LINE.search(text) or _RECORD_ON_LAST_LINE.search(text)
+        return None if lines or "\n" not in text.rstrip() else JsonObjectsReader
+    rest = text[end:].strip()
+    if "\n" in text[:end] or (is_array and not rest):
+        return JsonArrayReader if is_array else JsonObjectsReader
+    run_together = not is_array and rest.startswith("{") and "\n" not in text.rstrip()
+    return JsonObjectsReader if run_together else None
+
+
+class _Spot(NamedTuple):
+    line: int = 1
+    column: int = 1  # in bytes
+
+    def after(self, data: bytes) -> _Spot:
+        if (last := data.rfind(b"\n")) < 0:
+            return _Spot(self.line, self.column + len(data))
+        return _Spot(self.line + data.count(b"\n"), len(data) - last)
+
+    def __str__(self) -> str:
+        return f"line {self.line}, column {self.column}"
+
+
+class JsonObjectsReader(Reader):
+    """A piece's data is its text and the offset just past each record."""
+
+    unit = "record"
+    # How many brackets lie around each record, and how many bytes of separator follow it.
+    _depth: ClassVar[int] = 0
+    _separator: ClassVar[int] = 0
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        settings, scanner = self.settings, Scanner(self._depth)
+        start = spot = self._open(file.stream)
+        held, done = bytearray(), 0
+        ends: list[NDArray[np.intp]] = []
+        blocks = iter(lambda: file.stream.read(min(_BLOCK, settings.piece_size)), b"")
+        for block in chain(blocks, [b""]):
+            found, closed, too_deep = self._borders(scanner.marks(block))
+            if len(found):
+                ends.append(found + len(held))
+                done = int(ends[-1][-1])
+            held += block
+            too_large = len(held) - done > settings.max_record_size
+            last = closed or too_deep or too_large or not block
+            if done and (last or done >= settings.piece_size):
+                data = bytes(memoryview(held)[:done])
+                del held[:done]
+                empty_array = self._depth and spot == start and data.lstrip(_SPACE) == b"]"
+                if not empty_array:
+                    digest = digest_of(digest_of_value(spot).encode(), data)
+                    yield Piece((data, np.concatenate(ends)), digest, spot)
+                spot, ends, done = spot.after(data), [], 0
+                if closed:
+                    _check_end(data[-1:], chain([bytes(held)], blocks), spot)
+                    return
+            if too_deep:
+                raise self._too_deep(spot.after(_margin(bytes(held[:_DIAGNOSED]))))
+            if last and (too_large or self._depth or held.strip(_SPACE)):
+                raise self._unfinished(bytes(held[:_DIAGNOSED]), spot, too_large)
+
+    def _open(self, stream: IO[bytes]) -> _Spot:
+        """Read up to the first record."""
+        return _Spot()
+
+    def _ends_record(self, marks: Marks) -> NDArray[np.bool_]:
+        return (marks.steps < 0) & (marks.depths <= 0)
+
+    def _borders(self, marks: Marks) -> tuple[NDArray[np.intp], bool, bool]:
+        """Where records end, and whether the outermost bracket or deep nesting comes next."""
+        too_deep = marks.depths > self.settings.max_depth + _SPARE_DEPTH
+        stops = np.flatnonzero(too_deep | (marks.depths < self._depth))
+        count = stops[0] + 1 if len(stops) else None
+        ends = marks.positions[:count][self._ends_record(marks)[:count]] + 1
+        deep = bool(too_deep[:count].any())
+        return ends, count is not None and not deep, deep
+
+    def _too_deep(self, spot: _Spot) -> DataprepError:
+        cause = f"nested more than {self.settings.max_depth} levels deep (from {spot})"
+        return bad_data(cause, "Raise --max-depth.", Place(line=1))
+
+    def _unfinished(self, text: bytes, spot: _Spot, too_large: bool) -> DataprepError:
+        fault = _syntax_fault(text)
+        # Text that merely stops gives a fault in its last string or word.
+        if fault and not fault.msg.startswith("Unterminated") and fault.pos < len(text) - 10:
+            return _broken(fault, text, spot)
+        spot = spot.after(_margin(text))
+        if too_large:
+            return self._too_large(spot)
+        cause = f"the JSON is cut short: what starts at {spot} does not end"
+        return bad_data(cause, "Download or copy the file again.", Place(line=1))
+
+    def _too_large(self, spot: _Spot) -> DataprepError:
+        fault = oversized(1, b"", self.settings.max_record_size)
+        return bad_data(f"{fault.cause} (from {spot})", fault.fix, Place(line=1))
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        data, all_ends = piece.data
+        spot, counted, start = piece.context, 0, 0
+        for first in range(0, len(all_ends), BATCH_ROWS):
+            ends = all_ends[first : first + BATCH_ROWS].tolist()
+            starts = [start, *ends[:-1]]
+            texts = [data[a : b - self._separator] for a, b in zip(starts, ends)]
+            fitting = max(map(len, texts)) <= self.settings.max_record_size
+            if fitting and (rows := decode_records(texts, self.settings)):
+                yield Parsed(rows, range(1, len(rows) + 1), len(rows), ends[-1] - start)
+            else:
+                spot, counted = spot.after(data[counted:start]), start
+                yield from self._one_by_one(texts, spot)
+            start = ends[-1]
+
+    def _one_by_one(self, texts: list[bytes], spot: _Spot) -> Iterator[Parsed]:
+        rows, numbers, rejected = [], [], []
+        error = None
+        for number, text in enumerate(texts, 1):
+            if len(text) > self.settings.max_record_size:
+                error = self._too_large(spot.after(_margin(text)))
+                break
+            try:
+                rows.append(decode_record(text, self.settings))
+                numbers.append(number)
+            except BadRecord as bad:
+                if fault := _syntax_fault(text):
+                    error = _broken(fault, text, spot)
+                    break
+                cause = f"{bad.args[0]} (from {spot.after(_margin(text))})"
+                rejected.append(Rejection(number, cause, bad.args[1], excerpt(text.lstrip())))
+            spot = spot.after(text + b"," * self._separator)
+        yield Parsed(rows, numbers, len(rows) + len(rejected), sum(map(len, texts)), rejected)
+        if error:
+            raise error
+
+
+class JsonArrayReader(JsonObjectsReader):
+    _depth = 1
+    _separator = 1
+
+    def _open(self, stream: IO[bytes]) -> _Spot:
+        margin = b"".join(iter(lambda: stream.read(1).strip(b"["), b""))
+        return _Spot().after(margin + b"[")
+
+    def _ends_record(self, marks: Marks) -> NDArray[np.bool_]:
+        ends: NDArray[np.bool_] = ((marks.steps == 0) & (marks.depths == 1)) | (marks.depths < 1)
+        return ends
+
+
+def _margin(text: bytes) -> bytes:
+    return text[: len(text) - len(text.lstrip(_SPACE))]
+
+
+def _syntax_fault(text: bytes) -> json.JSONDecodeError | None:
+    try:
+        _SYNTAX.decode(text.decode("latin-1"))  # so that positions count bytes
+    except json.JSONDecodeError as fault:
+        return fault
+    except RecursionError:
+        return json.JSONDecodeError("Nested too deeply", "", 0)
+    return None
+
+
+def _broken(fault: json.JSONDecodeError, text: bytes, spot: _Spot) -> DataprepError:
+    cause = f"not valid JSON ({fault.msg.removesuffix(' at')} at {spot.after(text[: fault.pos])})"
+    return bad_data(cause, _UNSKIPPABLE, Place(line=1))
+
+
+def _check_end(bracket: bytes, rest: Iterator[bytes], spot: _Spot) -> None:
+    if bracket != b"]":
+        raise bad_data(f"not valid JSON (a stray }} on line {spot.line})", _UNSKIPPABLE)
+    for block in rest:
+        spot = spot.after(_margin(block))
+        if block.strip(_SPACE):
+            cause = f"more follows the end of the JSON array, at {spot}"
+            raise bad_data(cause, "Keep one array in each file.")

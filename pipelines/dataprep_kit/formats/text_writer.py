@@ -1,0 +1,60 @@
+"""What the JSONL and CSV writers share: compression, and refusing binary columns."""
+
+from __future__ import annotations
+
+import struct
+import zlib
+from dataclasses import dataclass
+from typing import ClassVar
+
+from dataprep_kit.errors import bad_data
+from dataprep_kit.formats.base import Writer
+from dataprep_kit.lazy import pa
+from dataprep_kit.reading.compression import zstd_module
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import is_bytes
+
+_GZIP_HEADER = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"  # no time, name or operating system
+_SUFFIXES = {"none": "", "gzip": ".gz", "zstd": ".zst"}
+
+
+@dataclass(frozen=True)
+class TextWriter(Writer):
+    """Each block is a whole gzip member or zstd frame, so blocks join as they are."""
+
+    codecs = tuple(_SUFFIXES)
+    extension: ClassVar[str]
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (self.extension + _SUFFIXES[self.compression],)
+
+    def compressed(self, data: bytes | memoryview) -> bytes | memoryview:
+        if self.compression == "gzip":  # never through isal, whose bytes differ from zlib's
+            trailer = struct.pack("<II", zlib.crc32(data), len(data) % 2**32)
+            return b"".join([_GZIP_HEADER, zlib.compress(data, wbits=-zlib.MAX_WBITS), trailer])
+        if self.compression == "zstd":
+            zstd = zstd_module()
+            return bytes(zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1}))
+        return data
+
+
+def refuse_bytes(rows: Rows, format_name: str) -> None:
+    """By type, so that the outcome does not hang on which bytes happen to be UTF-8."""
+    for field in rows.table.schema:
+        if _holds_bytes(field.type):
+            cause = f"column {field.name!r} holds bytes, which {format_name} cannot"
+            fix = (
+                f"If they are text, pass --cast {field.name}=string. "
+                "Otherwise leave it out with --columns, or use --format parquet."
+            )
+            raise bad_data(cause, fix, rows.place(0))
+
+
+def stored_type(kind: pa.DataType) -> pa.DataType:
+    return kind.storage_type if isinstance(kind, pa.BaseExtensionType) else kind
+
+
+def _holds_bytes(kind: pa.DataType) -> bool:
+    kind = stored_type(kind)
+    return is_bytes(kind) or any(_holds_bytes(kind.field(i).type) for i in range(kind.num_fields))
