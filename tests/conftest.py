@@ -29,3 +29,11 @@ def pytest_runtest_makereport(item):
         report.outcome = "failed"
         report.longrepr = f"only a test that needs a GPU may be skipped: {report.longrepr}"
     return report
+
+
+@pytest.fixture(scope="session")
+def small_tokenizer(tmp_path_factory):
+    """A local tokenizer that loads at once. Its EOS is id 1."""
+    from tokenizing import save, small_bpe
+
+    return save(small_bpe(), tmp_path_factory.mktemp("tokenizer") / "small", eos_token="</s>")

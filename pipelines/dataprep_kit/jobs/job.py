@@ -10,6 +10,8 @@ from dataprep_kit.output.manifest import Tokens
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.stages import Stage
 
+_SMALLEST_BLOCK = 1024
+
 
 @dataclass(frozen=True)
 class Job:
@@ -30,4 +32,4 @@ class Job:
     @property
     def block_size(self) -> int:
         """Shards are whole blocks, so this is how close to `shard_size` they can come."""
-        return self.shard_size // 8
+        return max(self.shard_size // 8, _SMALLEST_BLOCK)

@@ -118,8 +118,14 @@ class _UnitRun:
             # Under a limit, start with just enough rows and take more as filters drop them.
             step = remaining or 0
             while remaining is not None and len(batch):
-                head, batch = batch.split(min(step, len(batch)))
-                rows = run_stages(self._job, self._reader, head)
+                head, rest = batch.split(min(step, len(batch)))
+                try:
+                    rows = run_stages(self._job, self._reader, head)
+                except DataprepError:  # it may lie past the limit
+                    if (step := len(head) // 2) == 0:
+                        raise
+                    continue
+                batch = rest
                 if len(rows) >= remaining:
                     count = int(np.searchsorted(head.origins, rows.origins[remaining - 1])) + 1
                     if count < len(head):  # what lies past the limit must leave no trace

@@ -6,7 +6,7 @@ from dataprep_kit.tokens.engines.reference import Reference
 from dataprep_kit.tokens.engines.word_cache import WordCache
 from dataprep_kit.tokens.engines.word_pieces import Nanotoken
 
-__all__ = ["FAST_ENGINES", "Engine", "FastEngine", "Reference"]
+__all__ = ["FAST_ENGINES", "Engine", "FastEngine", "Fastokens", "Reference"]
 
 FAST_ENGINES: dict[str, type[FastEngine]] = {
     engine.name: engine for engine in (Fastokens, Nanotoken, WordCache)

@@ -28,7 +28,7 @@ class Fastokens(FastEngine):
 
         super().__init__(definition, reference)
         self._plain_specials = not definition.parse_special_tokens
-        self._ignores_case = any("(?i" in str(s.get("pattern")) for s in definition.pre_tokenizers)
+        self._hazards = _hazards(definition, reference)
         self._numerals: re.Pattern[str] | None = None
         changes: dict[str, Any] = {"post_processor": None, "decoder": None}
         if _isolates_digits(definition):
@@ -51,10 +51,10 @@ class Fastokens(FastEngine):
         }
 
     def gets_wrong(self, texts: list[str]) -> list[int]:
-        # The reference's `(?i:'s)` also matches an apostrophe and a long s.
-        if not self._ignores_case:
+        if not self._hazards:
             return []
-        return [index for index, text in enumerate(texts) if "\u017f" in text]
+        encoded = enumerate(map(str.encode, texts))
+        return [index for index, data in encoded if any(map(data.__contains__, self._hazards))]
 
     def encode_trusted(self, texts: list[str]) -> Ids:
         if self._numerals is None:
@@ -65,6 +65,24 @@ class Fastokens(FastEngine):
     def _encode(self, texts: list[str]) -> Ids:
         values, offsets = self._tokenizer.encode_batch_flat(texts, False, self._plain_specials)
         return Ids(np.frombuffer(values, "<u4"), np.frombuffer(offsets, "<i8"))
+
+
+def _hazards(definition: Definition, reference: Reference) -> list[bytes]:
+    """Bytes on which fastokens parts from the reference."""
+    hazards = []
+    steps = definition.pre_tokenizers
+    # The reference's `(?i:'s)` also matches an apostrophe and a long s.
+    if any("(?i" in str(step.get("pattern")) for step in steps):
+        hazards.append("'\u017f".encode())
+    # It drops a byte that has no token, as in SmolLM2, where fastokens raises.
+    if any(step["type"] == "ByteLevel" for step in steps):
+        shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+        hidden = [byte for byte in range(0x100) if byte not in shown]
+        for byte in (*range(0xC0), *range(0xC2, 0xF5)):  # all that UTF-8 uses
+            spelling = chr(byte if byte in shown else 0x100 + hidden.index(byte))
+            if reference.tokenizer.token_to_id(spelling) is None:
+                hazards.append(bytes([byte]))
+    return hazards
 
 
 def _isolates_digits(definition: Definition) -> bool:

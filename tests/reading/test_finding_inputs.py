@@ -1,0 +1,105 @@
+import gzip
+import os
+import subprocess
+
+import pytest
+
+import dataprep_kit
+from support import DATAPREP, cli, jsonl, manifest, parquet_table, read, refusal, write
+
+
+def texts(inputs, scratch, **options):
+    return read(inputs, scratch, **options)["text"].to_pylist()
+
+
+def test_a_name_with_brackets_is_a_name(tmp_path):
+    write(tmp_path / "data1.jsonl", jsonl(["matched as a pattern"]))
+    assert texts(write(tmp_path / "data[1].jsonl", jsonl(["found"])), tmp_path) == ["found"]
+
+
+def test_files_are_read_once_and_in_number_order(tmp_path, monkeypatch):
+    for name in ("part-10", "part-2", "part-1", "sub/part-1"):
+        write(tmp_path / "in" / f"{name}.jsonl", jsonl([name]))
+    monkeypatch.chdir(tmp_path)
+    expected = ["part-1", "part-2", "part-10", "sub/part-1"]
+    assert texts(["in", "in/../in/part-2.jsonl", tmp_path / "in/*.jsonl"], tmp_path) == expected
+    assert texts("in/**/*.jsonl", tmp_path) == expected
+    assert [entry["name"] for entry in manifest(tmp_path / "read-0")["inputs"]] == [
+        f"{name}.jsonl" for name in expected
+    ]
+
+
+@pytest.mark.parametrize("argument", ["in", "in/**/*"])
+def test_an_output_inside_an_input_folder_is_not_input(argument, tmp_path):
+    write(tmp_path / "in/a.jsonl", jsonl(["a"]))
+    for status in ("written", "up to date"):
+        summary = dataprep_kit.convert(tmp_path / argument, tmp_path / "in/out", workers=0)
+        assert (summary.status, summary.rows) == (status, 1)
+    message = refusal(dataprep_kit.convert, tmp_path / "in", tmp_path / "in", exit_code=2)
+    assert "both an input and the output" in message
+
+
+def test_what_is_not_data_is_passed_over_and_reported(tmp_path):
+    write(tmp_path / "in/part-00000", jsonl(["a"]))
+    others = ["README.md", "_SUCCESS", ".part-00000.crc", "LICENSE", "plot.png", "model.bin"]
+    for name in [*others, ".git/config"]:
+        write(tmp_path / "in" / name, "not data")
+    os.symlink(tmp_path / "in", tmp_path / "in/loop")
+    summary = dataprep_kit.convert(tmp_path / "in", tmp_path / "out", workers=0)
+    assert summary.rows == 1
+    ignored = {os.path.relpath(path, tmp_path / "in") for path in summary.ignored_files}
+    assert ignored == {*others, ".git"}
+
+
+def test_empty_files_are_counted_and_no_rows_is_an_error(tmp_path):
+    empty = [write(tmp_path / name, b"") for name in ("a.jsonl", "b.parquet", "c.txt", "d.gz")]
+    empty.append(write(tmp_path / "e.jsonl.gz", gzip.compress(b"\n\n")))
+    assert "the input has no rows" in refusal(read, empty, tmp_path)
+    full = write(tmp_path / "f.jsonl", jsonl(["a"]))
+    summary = dataprep_kit.convert([*empty, full], tmp_path / "out", workers=0)
+    assert (summary.rows, summary.empty_files) == (1, 5)
+
+
+def test_missing_things_are_named(tmp_path):
+    assert "no such file" in refusal(read, tmp_path / "gone.jsonl", tmp_path, exit_code=2)
+    assert "matches no file" in refusal(read, tmp_path / "*.jsonl", tmp_path, exit_code=2)
+    write(tmp_path / "in/a.jsonl", jsonl(["a"]))
+    os.symlink("nowhere", tmp_path / "in/b.jsonl")
+    assert "b.jsonl: No such file" in refusal(read, tmp_path / "in", tmp_path, exit_code=2)
+
+
+def test_an_output_is_an_input_only_when_it_is_whole(tmp_path):
+    source = write(tmp_path / "in.jsonl", jsonl(["a", "b"]) + b"bad\n")
+    dataprep_kit.convert(source, tmp_path / "out", on_error="skip", workers=0)
+    assert texts(tmp_path / "out", tmp_path) == ["a", "b"]
+    (tmp_path / "out/_manifest.json").unlink()
+    assert "is an unfinished dataprep output" in refusal(read, tmp_path / "out", tmp_path)
+
+
+def test_a_name_that_is_not_utf8_is_read(tmp_path):
+    write(tmp_path / "in" / os.fsdecode(b"caf\xe9.jsonl"), jsonl(["a"]))
+    assert texts(tmp_path / "in", tmp_path) == ["a"]
+
+
+def test_stdin_and_named_pipes(tmp_path):
+    data = gzip.compress(jsonl(["a", "b"]))
+    for expected in (b"Wrote", b"Already up to date"):
+        assert (
+            expected in cli("convert", "-", "-o", tmp_path / "out", input=data, text=False).stdout
+        )
+    assert parquet_table(tmp_path / "out")["text"].to_pylist() == ["a", "b"]
+    result = cli("convert", "-", "-o", tmp_path / "out", input='{"a": 1}\n{]\n')
+    assert "<stdin>, line 2: not valid JSON" in result.stderr
+    script = '"$0" convert <(echo \'{"text": "c"}\') -o "$1"'
+    subprocess.run(["bash", "-c", script, DATAPREP, tmp_path / "piped"], check=True)
+    assert parquet_table(tmp_path / "piped")["text"].to_pylist() == ["c"]
+
+
+def test_many_tiny_files_are_grouped(tmp_path):
+    for number in range(5000):
+        write(tmp_path / "in" / f"{number}.txt", f"document {number}")
+    summary = dataprep_kit.convert(tmp_path / "in", tmp_path / "out", workers=0)
+    assert summary.tasks_run < 12
+    assert parquet_table(tmp_path / "out")["text"].to_pylist() == [
+        f"document {number}" for number in range(5000)
+    ]
