@@ -1,0 +1,208 @@
+"""Arrow IPC. Files (Feather v2) and streams are read; files are written, a batch for each block."""
+
+from __future__ import annotations
+
+import io
+import mmap
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import IO, Any
+
+from dataprep_kit.digests import digest_of, digest_of_stream, digest_of_value
+from dataprep_kit.errors import bad_data
+from dataprep_kit.formats import arrow_framing as framing
+from dataprep_kit.formats.arrow_buffers import canonical, offsets_of, row_sizes
+from dataprep_kit.formats.base import (
+    BATCH_ROWS,
+    Block,
+    Encoded,
+    InputFile,
+    Parsed,
+    Piece,
+    Reader,
+    Span,
+    Writer,
+)
+from dataprep_kit.formats.lines import oversized
+from dataprep_kit.formats.parquet import explaining_damage
+from dataprep_kit.lazy import np, pa, pc
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import serialize, single_array
+
+# A file with a batch of more pieces than this is mapped, so that the batch is never held whole.
+_PIECES_HELD = 8
+
+
+class ArrowReader(Reader):
+    unit = "row"
+    needs_seeks = True
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        start = file.stream.read(len(framing.FILE_START))
+        if start.startswith(b"FEA1"):
+            fix = "Save it again with pyarrow.feather.write_feather, which writes version 2."
+            raise bad_data("is Feather version 1, which is not Arrow IPC", fix)
+        has_footer = start == framing.FILE_START
+        with explaining_damage("Arrow"):
+            messages = self._messages(file, has_footer)
+            mapped = self._mapped(file.stream, messages)
+            file.stream.seek(0)
+            source = pa.BufferReader(pa.py_buffer(mapped)) if mapped else file.stream
+            for digest, batch in _batches(source, has_footer, file.stream, messages):
+                for number, table in enumerate(self._slices(batch)):
+                    yield Piece(table, digest_of_value(digest, number))
+                    if mapped:  # or the pages read so far count as this process's memory
+                        mapped.madvise(mmap.MADV_DONTNEED)
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        if piece.data is None:
+            yield Parsed([], [], 1, 0, [oversized(1, b"", self.settings.max_record_size)])
+        else:
+            yield Parsed.of_table(piece.data)
+
+    def _messages(self, file: InputFile, has_footer: bool) -> list[framing.Message]:
+        assert file.size is not None
+        walk = framing.file_messages if has_footer else framing.stream_messages
+        try:
+            messages = walk(file.stream, file.size)
+        except framing.Damage as damage:
+            raise pa.ArrowInvalid(str(damage)) from None
+        # Rows count too: a column of nulls takes no bytes, however long it claims to be.
+        claimed = sum(max(message.decoded, message.rows or 0) for message in messages)
+        if claimed > self.settings.max_record_size + self.settings.max_expansion * file.size:
+            cause = f"the Arrow data expands more than {self.settings.max_expansion:,} times"
+            raise bad_data(cause, "If that is expected, raise --max-expansion.")
+        return messages
+
+    def _mapped(self, stream: IO[bytes], messages: list[framing.Message]) -> mmap.mmap | None:
+        largest = max((message.end - message.start for message in messages), default=0)
+        if largest > _PIECES_HELD * self.settings.piece_size:
+            with suppress(io.UnsupportedOperation):  # not on a local disk
+                return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+        return None
+
+    def _slices(self, batch: pa.RecordBatch) -> Iterator[pa.Table | None]:
+        """Tables that share no buffers with the batch, and None for each row that is too large."""
+        _validate(batch)
+        wanted = [i for i, name in enumerate(batch.schema.names) if self.settings.wants(name)]
+        tops = {batch.schema.names[index] for index in wanted}
+        # With a column missing, all are kept so that the error can list them.
+        if wanted and all({name, name.partition(".")[0]} & tops for name in self.settings.columns):
+            batch = batch.select(wanted)
+        for start in range(0, batch.num_rows, BATCH_ROWS):
+            window = batch.slice(start, min(BATCH_ROWS, batch.num_rows - start))
+            sizes = sum(map(row_sizes, window.columns), np.zeros(window.num_rows, np.int64))
+            huge = sizes > self.settings.max_record_size
+            pieces = offsets_of(sizes)[:-1] // self.settings.piece_size
+            borders = np.flatnonzero((np.diff(pieces) > 0) | huge[1:] | huge[:-1]) + 1
+            for first, end in zip([0, *borders], [*borders, len(sizes)]):
+                yield None if huge[first] else _detached(window.slice(first, end - first))
+
+
+def _batches(
+    source: Any, has_footer: bool, stream: IO[bytes], messages: list[framing.Message]
+) -> Iterator[tuple[str, pa.RecordBatch]]:
+    """Each with a digest of its stored bytes, and of the schema and dictionaries before it."""
+    options = pa.ipc.IpcReadOptions(use_threads=False)
+    if has_footer:
+        reader = pa.ipc.open_file(source, options=options)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = reader = pa.ipc.open_stream(source, options=options)
+    shared = digest_of(serialize(reader.schema))
+    for message in messages:
+        position = stream.tell()  # the reader may be using this same stream
+        stream.seek(message.start)
+        digest = digest_of_value(shared, digest_of_stream(stream, message.end - message.start))
+        stream.seek(position)
+        if message.rows is None:
+            shared = digest
+        elif (batch := next(batches, None)) is None or batch.num_rows != message.rows:
+            raise pa.ArrowInvalid("its metadata is damaged")
+        else:
+            yield digest, batch
+    if next(batches, None) is not None:
+        raise pa.ArrowInvalid("its metadata is damaged")
+
+
+def _validate(batch: pa.RecordBatch) -> None:
+    """Arrow's kernels trust offsets. Invalid UTF-8 is left for later, where it has a row."""
+    batch.validate()
+    if batch.schema.names.count("") > 1:
+        raise pa.ArrowInvalid("several columns have no name")
+    unchecked = {"string": pa.binary(), "large_string": pa.large_binary()}
+    for name, column in zip(batch.schema.names, batch.columns):
+        kind = unchecked.get(str(column.type))  # `str` also finds names that are not UTF-8
+        try:
+            (column if kind is None else column.view(kind)).validate(full=True)
+        except pa.ArrowException as error:
+            raise pa.ArrowInvalid(f"column {name!r}: {error}") from None
+
+
+def _detached(batch: pa.RecordBatch) -> pa.Table:
+    """A slice would be sent to a worker with the whole of its buffers and dictionaries."""
+    if not batch.num_columns:
+        return pa.Table.from_batches([batch])
+    columns = []
+    for column in batch.columns:
+        if pa.types.is_run_end_encoded(column.type):
+            column = pc.run_end_decode(column)
+        if pa.types.is_dictionary(column.type):
+            column = _without_views(column.dictionary).take(column.indices)
+        columns.append(pa.concat_arrays([_without_views(column)]))
+    return pa.Table.from_arrays(columns, batch.schema.names, metadata=batch.schema.metadata)
+
+
+def _without_views(array: pa.Array) -> pa.Array:
+    if pa.types.is_string_view(array.type):
+        return array.cast(pa.large_string())
+    return array.cast(pa.large_binary()) if pa.types.is_binary_view(array.type) else array
+
+
+def batch_message(rows: Rows, compression: str) -> memoryview:
+    """The rows as one record batch, which depends on their values and nothing else."""
+    for field in rows.table.schema:
+        if _has_dictionary(field.type):  # it would differ from block to block
+            cause = f"column {field.name!r} holds a dictionary within a {field.type}"
+            raise bad_data(cause, "Use --format parquet.", rows.place(0))
+    columns = [canonical(single_array(column)) for column in rows.table.columns]
+    batch = pa.RecordBatch.from_arrays(columns, schema=rows.table.schema)
+    codec = None if compression == "none" else compression
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+    out = pa.BufferOutputStream()
+    with pa.ipc.new_stream(out, batch.schema, options=options) as writer:
+        writer.write_batch(batch)
+    stream = memoryview(out.getvalue()).cast("B")
+    return stream[framing.metadata_length(stream) : -len(framing.END_OF_STREAM)]
+
+
+def _has_dictionary(kind: pa.DataType) -> bool:
+    kind = getattr(kind, "storage_type", kind)
+    children = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, children))
+
+
+@dataclass(frozen=True)
+class ArrowWriter(Writer):
+    codecs = ("none", "zstd")
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (".arrow",)
+
+    def encode(self, rows: Rows, label: str) -> Encoded:
+        message = batch_message(rows, self.compression)
+        return Encoded(message, bytes(message[:8]))
+
+    def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:
+        (sink,) = sinks
+        schema_message = serialize(schema)
+        sink.write(framing.FILE_START + schema_message)
+        listed = []
+        for block in blocks:
+            metadata = framing.metadata_length(block.index())
+            listed.append((sink.size, metadata, block.size - metadata))
+            block.copy_to(sink)
+        sink.write(framing.file_ending(schema_message, listed))

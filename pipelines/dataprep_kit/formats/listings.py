@@ -1,0 +1,42 @@
+"""The JSON files in which other tools' folders list their shards."""
+
+import json
+from typing import Any
+
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.storage import store_for
+from dataprep_kit.storage.urls import without_secrets
+
+_HEAD = 1 << 16
+
+
+def read_listing(path: str, key: str) -> dict[str, Any] | None:
+    """The file's object, if it has a list under `key`. A user's data may have the same name."""
+    store = store_for(path)
+    info = store.info(path)
+    if info is None or info.kind != "file":
+        return None
+    with store.open(path) as file:
+        head = file.read(_HEAD)
+        if f'"{key}"'.encode() not in head:
+            return None
+        data = head + file.read()
+    try:
+        listing = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        if getattr(error, "msg", "") == "Extra data":  # JSON Lines
+            return None
+        raise damaged_listing(path, "it is not valid JSON") from None
+    return listing if type(listing) is dict and type(listing.get(key)) is list else None
+
+
+def checked_name(name: object, listing: str) -> str:
+    """A listing may not point outside its folder."""
+    if type(name) is not str or not name.isprintable() or {"", ".."} & set(name.split("/")):
+        raise damaged_listing(listing, f"{str(name)[:80]!r} is not a name within its folder")
+    return name
+
+
+def damaged_listing(path: str, reason: str) -> DataprepError:
+    fix = "Copy or save the dataset again, or name its data files instead of the folder."
+    return bad_data(f"cannot be used: {reason}", fix, Place(without_secrets(path)))

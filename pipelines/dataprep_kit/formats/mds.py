@@ -1,0 +1,238 @@
+"""MDS, the format of `mosaicml-streaming`.
+
+A shard is a u32 count N, N + 1 u32 offsets, its settings as JSON, then the samples.
+"""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, pairwise
+from typing import IO, TYPE_CHECKING, Any
+
+import msgspec
+
+from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.formats.arrow_buffers import offsets_of
+from dataprep_kit.formats.base import (
+    BATCH_ROWS,
+    Block,
+    Encoded,
+    InputFile,
+    Parsed,
+    Piece,
+    Reader,
+    Span,
+    Writer,
+)
+from dataprep_kit.formats.lines import BadRecord, oversized
+from dataprep_kit.formats.mds_columns import arrow_column, encode_samples, shard_settings
+from dataprep_kit.formats.mds_index import (
+    INDEX,
+    ShardEntry,
+    ShardSettings,
+    StoredFile,
+    read_index,
+    stored_file,
+)
+from dataprep_kit.formats.mds_samples import SampleDecoder
+from dataprep_kit.formats.parquet import explaining_damage
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.reading.settings import ReadSettings
+from dataprep_kit.reading.streams import CHUNK, stream_of
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.from_records import TableBuilder
+from dataprep_kit.tables.rows import Rejection, Rows, excerpt
+from dataprep_kit.tables.schema import deserialize
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from dataprep_kit.output.manifest import Shard
+
+_LARGEST_SETTINGS = 1 << 24
+_SNAPPY_EXPANSION = 32  # the format cannot reach this
+
+
+def members(folder: str) -> list[str] | None:
+    entries = read_index(folder)
+    return None if entries is None else [stored_file(folder, entry).basename for entry in entries]
+
+
+def _damaged(reason: str) -> DataprepError:
+    return bad_data(f"not a readable MDS shard ({reason})", "Download or copy it again.")
+
+
+def _chunks(stream: IO[bytes], size: int) -> Iterator[bytes]:
+    """In steps, so that a false size allocates nothing."""
+    while size:
+        if not (data := stream.read(min(size, 16 * CHUNK))):
+            raise _damaged("it ends too early")
+        size -= len(data)
+        yield data
+
+
+def _read(stream: IO[bytes], size: int) -> bytes:
+    return b"".join(_chunks(stream, size))
+
+
+def read_header(stream: IO[bytes]) -> tuple[NDArray[np.uint32], ShardSettings]:
+    """The offsets and the settings. The stream is left at the first sample."""
+    start = _read(stream, 8)
+    count, first = map(int, np.frombuffer(start, "<u4"))
+    settings_size = first - 4 * (count + 2)
+    if not 0 < settings_size <= _LARGEST_SETTINGS:
+        raise _damaged("its header is damaged")
+    offsets = np.frombuffer(start[4:] + _read(stream, 4 * count), "<u4")
+    if (offsets[1:] <= offsets[:-1]).any():
+        raise _damaged("its offsets are out of order")
+    try:
+        return offsets, msgspec.json.decode(_read(stream, settings_size), type=ShardSettings)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise _damaged(f"its settings are damaged: {error}") from None
+
+
+def unpacked(file: InputFile, settings: ReadSettings) -> IO[bytes]:
+    """Brotli and Snappy have no signature, so unlike other codecs they go by the file's name."""
+    if file.path.endswith(".br"):
+        return stream_of(_brotli_chunks(file, settings))
+    if not file.path.endswith(".snappy"):
+        return file.stream
+    data, size = file.stream.read(), 0
+    for number, byte in enumerate(data[:5]):  # a varint
+        size |= (byte & 0x7F) << 7 * number
+        if byte < 0x80:
+            break
+    if size > _SNAPPY_EXPANSION * len(data):
+        raise _damaged("the snappy data is damaged")
+    with explaining_damage("snappy"):
+        return io.BytesIO(pa.decompress(data, size, "snappy", asbytes=True))
+
+
+def _brotli_chunks(file: InputFile, settings: ReadSettings) -> Iterator[bytes]:
+    allowed = settings.max_record_size + settings.max_expansion * (file.size or 0)
+    with explaining_damage("brotli"):
+        stream = pa.CompressedInputStream(file.stream, "brotli")
+        while data := stream.read(CHUNK):
+            if (allowed := allowed - len(data)) < 0:
+                cause = f"the brotli data expands more than {settings.max_expansion:,} times"
+                raise bad_data(cause, "If that is expected, raise --max-expansion.")
+            yield data
+
+
+class MdsReader(Reader):
+    """Each shard describes itself, so one can be read without its index."""
+
+    unit = "sample"
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        stream = unpacked(file, self.settings)
+        offsets, shard = read_header(stream)
+        for start in range(0, len(offsets) - 1, BATCH_ROWS):
+            window = offsets[start : start + BATCH_ROWS + 1].astype(np.int64)
+            sizes = np.diff(window)
+            huge = sizes > self.settings.max_record_size
+            steps = np.diff((window[:-1] - window[0]) // self.settings.piece_size) > 0
+            borders = np.flatnonzero(steps | huge[1:] | huge[:-1]) + 1
+            for first, end in pairwise([0, *borders, len(sizes)]):
+                size = int(window[end] - window[first])
+                if huge[first]:
+                    for _ in _chunks(stream, size):
+                        pass
+                    yield Piece.of(b"")
+                else:
+                    yield Piece.of(_read(stream, size), (shard, sizes[first:end].tolist()))
+        if stream.read(1):
+            raise _damaged("more data follows its last sample")
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        if piece.context is None:
+            yield Parsed([], [], 1, 0, [oversized(1, b"", self.settings.max_record_size)])
+            return
+        shard, sizes = piece.context
+        decoder = SampleDecoder(shard, self._needed(shard))
+        samples, rejected, at = [], [], 0
+        for line, size in enumerate(sizes, 1):
+            data, at = piece.data[at : at + size], at + size
+            try:
+                samples.append((line, decoder.decode(data)))
+            except BadRecord as fault:
+                cause, fix = fault.args
+                rejected.append(Rejection(line, cause, fix, excerpt(data)))
+        # An array's type and number of axes may change between samples, but not within a table.
+        arrays = [c.name for c in decoder.columns if c.decode and c.encoding.startswith("ndarray")]
+        runs = groupby(samples, lambda pair: [(pair[1][n].dtype, pair[1][n].ndim) for n in arrays])
+        done, end = 0, 0
+        for _, run in runs:
+            numbers, values = zip(*run)
+            end = numbers[-1]
+            lines = [number - done for number in numbers]
+            table = self._table(decoder, values, lines)
+            faults = [f._replace(line=f.line - done) for f in rejected if done < f.line < end]
+            yield Parsed(table, lines, end - done, table.nbytes, faults)
+            done = end
+        if faults := [f._replace(line=f.line - done) for f in rejected if f.line > done]:
+            yield Parsed([], [], len(sizes) - done, 0, faults)
+
+    def _needed(self, shard: ShardSettings) -> ReadSettings:
+        """With a column missing, all are read so that the error can list them."""
+        names, settings = set(shard.column_names), self.settings
+        if all({name, name.partition(".")[0]} & names for name in settings.columns):
+            return settings
+        safe = (n for n, code in zip(shard.column_names, shard.column_encodings) if code != "pkl")
+        return replace(settings, columns=(*settings.columns, *safe))
+
+    def _table(
+        self, decoder: SampleDecoder, samples: Sequence[dict[str, Any]], lines: list[int]
+    ) -> pa.Table:
+        def locate(index: int) -> Place:
+            return Place(line=lines[index])
+
+        builder = TableBuilder(self.settings.as_text, self.settings.max_columns)
+        columns = {
+            column.name: arrow_column(column, [s[column.name] for s in samples], builder, locate)
+            for column in decoder.columns
+            if column.decode
+        }
+        return pa.table(columns) if columns else pa.table({"": pa.nulls(len(lines))}).select([])
+
+
+@dataclass(frozen=True)
+class MdsWriter(Writer):
+    largest_shard = 4 * 10**9  # offsets have 32 bits
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (".mds",)
+
+    def stem(self, number: int, width: int) -> str:
+        return f"shard.{number:0{width}d}"
+
+    def encode(self, rows: Rows, label: str) -> Encoded:
+        return encode_samples(rows)
+
+    def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:
+        (sink,) = sinks
+        settings = msgspec.json.encode(shard_settings(schema), order="sorted")
+        count = sum(block.rows for block in blocks)
+        at = 4 * (count + 2) + len(settings)
+        if at + sum(block.size for block in blocks) >= 1 << 32:
+            raise bad_data("an MDS shard would be past 4 GiB", "Lower --shard-size.")
+        sink.write(np.array([count, at], "<u4").tobytes())
+        for block in blocks:
+            ends = at + offsets_of(np.frombuffer(block.index(), "<u4"))[1:]
+            sink.write(ends.astype("<u4").tobytes())
+            at += block.size
+        sink.write(settings)
+        for block in blocks:
+            block.copy_to(sink)
+
+    def index_files(self, shards: Sequence[Shard], schema: bytes) -> dict[str, bytes]:
+        settings = msgspec.structs.asdict(shard_settings(deserialize(schema)))
+        entries = [
+            ShardEntry(**settings, raw_data=StoredFile(file.name, file.size), samples=shard.rows)
+            for shard in shards
+            for file in shard.files
+        ]
+        return {INDEX: msgspec.json.encode({"shards": entries, "version": 2}, order="sorted")}

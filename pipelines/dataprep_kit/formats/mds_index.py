@@ -1,0 +1,76 @@
+"""An MDS folder's `index.json`: its shards, their sizes and their columns."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated, Literal
+
+import msgspec
+
+from dataprep_kit.errors import Place, bad_data
+from dataprep_kit.formats.listings import checked_name, damaged_listing, read_listing
+from dataprep_kit.storage import store_for
+from dataprep_kit.storage.urls import without_secrets
+
+INDEX = "index.json"
+_Count = Annotated[int, msgspec.Meta(ge=0)]
+
+
+class StoredFile(msgspec.Struct):
+    basename: str  # within the folder; in a merged index it starts with a subfolder
+    bytes: _Count
+    hashes: dict[str, str] = {}
+
+
+class ShardSettings(msgspec.Struct, kw_only=True):
+    """What each shard also repeats before its samples."""
+
+    column_encodings: list[str]
+    column_names: list[str]
+    column_sizes: list[_Count | None]
+    compression: str | None = None
+    format: Literal["mds"]
+    hashes: list[str] = []
+    size_limit: int | str | None = None
+    version: Literal[2]
+
+
+class ShardEntry(ShardSettings, kw_only=True):
+    raw_data: StoredFile
+    samples: _Count
+    zip_data: StoredFile | None = None
+
+
+def read_index(folder: str) -> list[ShardEntry] | None:
+    """None if the folder has no MDS index."""
+    path = os.path.join(folder, INDEX)
+    index = read_listing(path, "shards")
+    if index is None or "version" not in index:
+        return None
+    shards = index["shards"]
+    if shards and not any(type(shard) is dict and "raw_data" in shard for shard in shards):
+        return None
+    try:
+        entries = msgspec.convert(shards, list[ShardEntry])
+    except (msgspec.ValidationError, UnicodeError) as error:
+        raise damaged_listing(path, f"it is not an index of MDS version 2 ({error})") from None
+    for entry in entries:
+        for file in filter(None, (entry.raw_data, entry.zip_data)):
+            checked_name(file.basename, path)
+    if len({entry.raw_data.basename for entry in entries}) < len(entries):
+        raise damaged_listing(path, "it lists a shard twice")
+    return entries
+
+
+def stored_file(folder: str, entry: ShardEntry) -> StoredFile:
+    """The shard as it is in the folder: uncompressed if that is there, else compressed."""
+    files = list(filter(None, (entry.raw_data, entry.zip_data)))
+    for file in files:
+        path = os.path.join(folder, file.basename)
+        if info := store_for(path).info(path):
+            if info.size != file.bytes or info.kind != "file":
+                cause = f"has {info.size:,} bytes, but {INDEX} says {file.bytes:,}"
+                raise bad_data(cause, "Download or copy it again.", Place(without_secrets(path)))
+            return file
+    place = Place(without_secrets(path))
+    raise bad_data("is listed in its dataset but missing", "Restore it.", place)

@@ -1,0 +1,73 @@
+"""How the names of tar members stand for keys and columns."""
+
+from __future__ import annotations
+
+import re
+
+from dataprep_kit.lazy import pa
+from dataprep_kit.tables.schema import is_bytes, is_text
+
+KEY = "__key__"
+# A shard's first member, where suffixes and column names differ. `webdataset` passes over it.
+COLUMN_LIST = "__columns__"
+# The suffix of the one, empty member of a sample that has only nulls.
+NO_VALUES = "__empty__"
+RESERVED = re.compile(r"__[^/]*__(\Z|/)")
+_CONTENTS = {"txt": "txt", "text": "txt", "cls": "cls", "json": "json"}
+_UNSAFE = re.compile(r"\A__+|[/\x00-\x1f]")
+
+
+def content_of(suffix: str) -> str:
+    """What a member holds: "txt", "cls", "json" or "bin"."""
+    return _CONTENTS.get(suffix.rpartition(".")[2], "bin")
+
+
+def split_name(name: str) -> tuple[str, str]:
+    """The key runs to the first dot of the last path component. The suffix may be empty."""
+    folder, slash, file = name.rpartition("/")
+    stem, _, suffix = file.partition(".")
+    return folder + slash + stem, suffix.lower()
+
+
+def suffixes_for(schema: pa.Schema) -> dict[str, str]:
+    """Each column by its members' suffix: its own name if that says what it holds."""
+    columns: dict[str, str] = {}
+    for field in schema:
+        if field.name == KEY:
+            continue
+        stem = _UNSAFE.sub("_", field.name.lower()) or "_"
+        while stem.startswith("__"):
+            stem = stem[1:]
+        fitting = _fitting_contents(field.type)
+        suffix = plain = stem if content_of(stem) in fitting else f"{stem}.{fitting[0]}"
+        number = 1
+        while suffix in columns:
+            number += 1
+            suffix = f"{number}.{plain}"
+        columns[suffix] = field.name
+    return columns
+
+
+def _fitting_contents(kind: pa.DataType) -> tuple[str, ...]:
+    """The first is the usual one."""
+    if is_bytes(kind):
+        return ("bin",)
+    if is_text(kind):
+        return ("txt", "json")
+    return ("json", "cls") if pa.types.is_integer(kind) else ("json",)
+
+
+def key_fault(key: str | None) -> str | None:
+    """Why `webdataset` would misread the key, or `tar` unpack it outside its folder."""
+    if not key:
+        return "is empty"
+    *folders, file = key.split("/")
+    if {"", ".."} & {*folders, file} or "\\.." in key or "..\\" in key:
+        return "is not a relative path that stays in its folder"
+    if "." in file:
+        return "has a dot, where WebDataset ends a key"
+    if re.search(r"[\x00-\x1f]", key):
+        return "has a control character"
+    if RESERVED.match(f"{key}.") or (key.startswith("__") and not folders):
+        return "starts with __, which WebDataset keeps for itself"
+    return None
