@@ -162,6 +162,14 @@ def test_what_expands_too_far_is_refused(tmp_path):
         assert "--max-expansion" in refusal(read, path, tmp_path, max_record_size="1MB")
 
 
+def test_damage_that_arrow_does_not_check_is_refused(tmp_path):
+    views = pa.py_buffer(bytes(16) + b"\0\0\0\x80" + bytes(12))
+    under_a_null = pa.Array.from_buffers(pa.string_view(), 2, [pa.py_buffer(b"\x01"), views])
+    name = ipc(pa.table({"a": [{"field": 1}]})).replace(b"field", b"fiel\xff")
+    for data in (ipc(pa.table({"a": under_a_null})), name):
+        assert "not a readable" in refusal(read, write(tmp_path / "a.arrow", data), tmp_path)
+
+
 def test_two_streams_in_one_file_are_not_read_as_the_first(tmp_path):
     path = write(tmp_path / "a.arrow", ipc(ORDINARY, pa.ipc.new_stream) * 2)
     assert "more data follows" in refusal(read, path, tmp_path)

@@ -3,6 +3,7 @@ import io
 import json
 import random
 import tarfile
+from decimal import Decimal
 
 import pyarrow as pa
 import pytest
@@ -105,6 +106,12 @@ def test_awkward_column_names_come_back(tmp_path):
     assert read(output, tmp_path).drop_columns("__key__").to_pylist() == [columns]
     (sample,) = loaded(output)
     assert list(sample.values())[1:] == list(columns.values())
+
+
+def test_decimals_keep_their_digits(tmp_path):
+    digits = "0.12345678901234567890123"
+    output = written(pa.table({"a": [Decimal(digits), None]}), tmp_path, "webdataset")
+    assert read(output, tmp_path)["a"].to_pylist() == [digits, None]
 
 
 def test_shards(tmp_path):

@@ -134,11 +134,32 @@ def _validate(batch: pa.RecordBatch) -> None:
         raise pa.ArrowInvalid("several columns have no name")
     unchecked = {"string": pa.binary(), "large_string": pa.large_binary()}
     for name, column in zip(batch.schema.names, batch.columns):
-        kind = unchecked.get(str(column.type))  # `str` also finds names that are not UTF-8
+        kind = unchecked.get(str(column.type))
         try:
             (column if kind is None else column.view(kind)).validate(full=True)
+            _validate_rest(column)
         except pa.ArrowException as error:
             raise pa.ArrowInvalid(f"column {name!r}: {error}") from None
+
+
+def _validate_rest(array: pa.Array) -> None:
+    """What `validate` leaves out: that names are UTF-8, and the views under nulls."""
+    kind, types = array.type, pa.types
+    _ = [kind.field(index).name for index in range(kind.num_fields)], getattr(kind, "tz", None)
+    if isinstance(array, pa.ExtensionArray):
+        _validate_rest(array.storage)
+    elif types.is_dictionary(kind):
+        _validate_rest(array.dictionary)
+    elif types.is_struct(kind) or types.is_union(kind):
+        for index in range(kind.num_fields):
+            _validate_rest(array.field(index))
+    elif kind.num_fields:
+        _validate_rest(array.values)
+    elif array.null_count and kind in (pa.string_view(), pa.binary_view()):
+        # A cast reads their lengths, and crashes on a false one.
+        buffers = [None, *array.buffers()[1:]]
+        views = pa.Array.from_buffers(pa.binary_view(), len(array), buffers, offset=array.offset)
+        views.validate(full=True)
 
 
 def _detached(batch: pa.RecordBatch) -> pa.Table:

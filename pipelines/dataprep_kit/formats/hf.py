@@ -65,7 +65,8 @@ class HfWriter(Writer):
             for path, kind in walk_types(field.type, (field.name,)):
                 if not _has_feature(kind):
                     cause = f"column {spell(path)!r} holds {kind}, which `datasets` has no type for"
-                    raise bad_data(cause, cast_advice(path), rows.place(0))
+                    fix = cast_advice(path) if pa.types.is_map(kind) else "Use --format arrow."
+                    raise bad_data(cause, fix, rows.place(0))
         return Encoded(batch_message(conform(rows, _stored(rows.table.schema)), "none"))
 
     def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:

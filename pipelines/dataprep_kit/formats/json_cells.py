@@ -19,10 +19,10 @@ def json_cells(rows: Rows, name: str) -> list[bytes | None]:
     """None for a null."""
     array = single_array(rows.table[name])
     for path, kind in walk_types(array.type, (name,)):
-        if is_bytes(kind):
+        if is_bytes(getattr(kind, "storage_type", kind)):
             cause = f"column {spell(path)!r} holds bytes, which JSON cannot"
             fix = "Leave it out with --columns, or use --format parquet."
-            if None not in path:
+            if len(path) > 1 and None not in path:
                 fix = f"Name {spell(path)} in --columns, and it is stored on its own."
             raise bad_data(cause, fix, rows.place(0))
     values = json_values(array, name, rows.place, msgspec.Raw)

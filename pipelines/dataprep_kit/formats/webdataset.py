@@ -208,7 +208,10 @@ class WebDatasetWriter(Writer):
 def _cells(rows: Rows, name: str, suffix: str) -> list[bytes | None]:
     if content_of(suffix) in ("json", "cls"):
         return json_cells(rows, name)
-    return list(rows.table[name].cast(pa.large_binary()).to_pylist())
+    column = rows.table[name]
+    if pa.types.is_decimal(column.type):
+        column = column.cast(pa.string())
+    return list(column.cast(pa.large_binary()).to_pylist())
 
 
 def _keys(rows: Rows, label: str) -> list[str]:

@@ -54,6 +54,8 @@ def _fitting_contents(kind: pa.DataType) -> tuple[str, ...]:
         return ("bin",)
     if is_text(kind):
         return ("txt", "json")
+    if pa.types.is_decimal(kind):  # a JSON number would be read as the nearest float
+        return ("txt",)
     return ("json", "cls") if pa.types.is_integer(kind) else ("json",)
 
 
