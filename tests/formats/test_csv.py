@@ -46,6 +46,7 @@ def test_cells_stay_text(tmp_path):
         "\n,\nid,text\n\n1,café\n,\n  \n2,b\n,,,\n",
         "id,text,,\n1,café,,\n2,b,,\n",
         "id,text\n1,café,\n2,b,\n",
+        'id, text\n1, "café"\n2, b\n',
         "id, text \n1,café\n2,b\n",
         "id\ttext\n1\tcafé\n2\tb\n".encode("utf-16"),
     ],
@@ -67,6 +68,14 @@ def test_an_ambiguous_separator_is_named(tmp_path):
     content = "item;price, net\ntea;1,5\n"
     assert "--delimiter ';'" in refusal(cells, tmp_path, content)
     assert cells(tmp_path, content, delimiter=";") == [["tea", "1,5"]]
+
+
+def test_a_row_of_group_names_above_the_header(tmp_path):
+    assert "--skip-lines 1" in refusal(cells, tmp_path, "Who,,What,,\na,b,c,d,e\n1,2,3,4,5\n")
+
+
+def test_rows_that_end_in_cr_around_a_cell_with_lf(tmp_path):
+    assert cells(tmp_path, 'a,b\r1,"x\ny"\r2,z\r') == [["1", "x\ny"], ["2", "z"]]
 
 
 def test_given_header(tmp_path):

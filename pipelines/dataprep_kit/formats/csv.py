@@ -16,13 +16,14 @@ from dataprep_kit.formats.csv_writer import CsvWriter
 from dataprep_kit.formats.lines import oversized
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.reading.decoding import INVALID_TEXT_FIX, invalid_text
-from dataprep_kit.reading.streams import CHUNK, chunks_of, stream_of
+from dataprep_kit.reading.streams import CHUNK, chunks_of, peeked, stream_of
 from dataprep_kit.tables.rows import Rejection, excerpt
 from dataprep_kit.units import format_size
 
 __all__ = ["CsvReader", "CsvWriter", "TsvReader"]
 
 _LINE = re.compile(rb"[^\n]+")
+_QUOTES_TRIED = 10_000
 _ROWS_OR_CELL = (
     "quotes enclose several lines, each of which could also be a row of its own",
     "If they are one cell, pass --input-format csv --delimiter tab. "
@@ -36,12 +37,13 @@ class CsvReader(Reader):
     usual_delimiter: ClassVar[bytes] = b","
 
     def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
-        start = read_start(file.stream, self.settings, self.usual_delimiter)
+        stream = _with_line_feeds(file.stream)
+        start = read_start(stream, self.settings, self.usual_delimiter)
         if start is None:
             return
         layout, limit = start.layout, self.settings.max_record_size
         yield Piece.of(b"", start.lines)
-        stream = stream_of(chain([start.rest], chunks_of(file.stream)))
+        stream = stream_of(chain([start.rest], chunks_of(stream)))
         held, more = b"", True
         while more:
             # An open cell is searched again after each read, so reads grow with it.
@@ -131,6 +133,24 @@ class CsvReader(Reader):
 
 class TsvReader(CsvReader):
     usual_delimiter = b"\t"
+
+
+def _with_line_feeds(stream: IO[bytes]) -> IO[bytes]:
+    """Excel for Mac ends rows with CR, and lines within a cell with LF."""
+    head, stream = peeked(stream, CHUNK)
+    unquoted = b"".join(head.split(b'"', _QUOTES_TRIED)[:_QUOTES_TRIED:2])
+    if b"\n" in unquoted or b"\r" not in unquoted.rstrip(b"\r"):
+        return stream
+    return stream_of(_returns_replaced(stream))
+
+
+def _returns_replaced(stream: IO[bytes]) -> Iterator[bytes]:
+    inside = 0
+    for chunk in chunks_of(stream):
+        parts = chunk.split(b'"')
+        parts[inside::2] = [part.replace(b"\r", b"\n") for part in parts[inside::2]]
+        inside = (inside + len(parts) - 1) % 2
+        yield b'"'.join(parts)
 
 
 def _whole_lines(stream: IO[bytes], size: int, limit: int) -> bytes:

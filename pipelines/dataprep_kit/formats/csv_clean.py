@@ -26,7 +26,7 @@ class Clean(NamedTuple):
 def clean_start(data: bytes, dialect: Dialect, keeps_empty_rows: bool) -> Clean:
     size = data.rfind(b"\n", 0, _SCANNED) + 1
     # PyArrow drops a leading byte order mark, and its vectorised search stops at a zero byte.
-    if not size or data.startswith(codecs.BOM_UTF8) or b"\0" in data:
+    if not size or dialect.spaced or data.startswith(codecs.BOM_UTF8) or b"\0" in data:
         return Clean(0, np.zeros(0, np.intp))
     text, delimiter = np.frombuffer(data, np.uint8, size), dialect.delimiter[0]
     marked = text == delimiter

@@ -73,7 +73,8 @@ class _Trial(NamedTuple):
         first, rows = self.rows[0], self.rows
         count = Counter(len(row.cells) for row in rows[-len(rows) // 2 :]).most_common(1)[0][0]
         widest = max((row.extent for row in rows if len(row.cells) == count), default=0)
-        if first.extent >= widest or (len(first.cells) == count and 2 * first.extent > widest):
+        named = len(first.cells) - first.cells.count(None)
+        if first.extent >= widest or (len(first.cells) == count and 2 * named > widest):
             return None
         for number, row in enumerate(rows[: min(_TITLE_ROWS, len(rows) - 1)]):
             if len(row.cells) == count and row.extent > max(first.extent, widest // 2):
@@ -124,6 +125,11 @@ def read_start(stream: IO[bytes], settings: ReadSettings, usual: bytes) -> Start
 
 def _trial(sample: bytes, delimiter: bytes, usual: bytes, settings: ReadSettings) -> _Trial:
     dialect = Dialect(delimiter, "loose" if delimiter == usual == b"\t" else "strict", len(sample))
+    header = sample.partition(b"\n")[0]
+    if not settings.header and delimiter not in b" \t":
+        dialect = replace(
+            dialect, spaced=0 < header.count(delimiter) == header.count(delimiter + b" ")
+        )
     rows: list[_Row] = []
     start = 0
     while start < len(sample) and len(rows) < _SAMPLE_ROWS:

@@ -40,6 +40,7 @@ class Dialect:
     quoting: Literal["strict", "loose", "none"]
     limit: int
     width: int = 0  # 0 while the header is unknown
+    spaced: bool = False  # a space after a delimiter is part of it
 
     def record_at(self, data: bytes, start: int) -> Record:
         end = data.find(b"\n", start) + 1 or len(data)
@@ -67,6 +68,8 @@ class Dialect:
         return spare == 0 or (spare > 0 and cells[self.width :].count(None) == spare)
 
     def _split(self, line: bytes) -> Cells:
+        if self.spaced:
+            line = line.replace(self.delimiter + b" ", self.delimiter)
         return [cell or None for cell in line.split(self.delimiter)]
 
     def _quoted_cells(self, data: bytes, at: int, line_end: int) -> tuple[int, Cells | None]:
@@ -89,7 +92,7 @@ class Dialect:
                     return (line_end, cells) if _LINE_END.match(data, stop) else (stop, None)
             else:
                 return len(data), None
-            at = stop + 1
+            at = stop + 1 + (self.spaced and data.startswith(b" ", stop + 1))
 
     def _several_lines(self, text: bytes, end: int, cells: Cells) -> Record | None:
         """None if two stray quotes have paired up around other rows."""

@@ -47,8 +47,8 @@ def reader_for(head: bytes) -> type[Reader] | None:
         end = _SYNTAX.raw_decode(text)[1]
     except (ValueError, RecursionError):  # broken, or longer than the head
         if is_array:
-            lines = _RECORD_ON_NEW_LINE.search(text) and not _ARRAY_LINES.search(text)
-            return None if lines else JsonArrayReader
+            lacks_commas = _RECORD_ON_NEW_LINE.search(text) and not _ARRAY_LINES.search(text)
+            return None if lacks_commas else JsonArrayReader
         lines = _RECORD_ON_NEW_LINE.search(text) or _RECORD_ON_LAST_LINE.search(text)
         return None if lines or "\n" not in text.rstrip() else JsonObjectsReader
     rest = text[end:].strip()

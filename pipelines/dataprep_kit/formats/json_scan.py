@@ -55,6 +55,6 @@ class Scanner:
         # In a run of backslashes, every other one escapes what follows it.
         starts_run = np.diff(slashes, prepend=-3) != 1
         run_starts = np.maximum.accumulate(np.where(starts_run, slashes, -1))
-        escaped = slashes[(slashes - run_starts) & 1 == 0] + 1
+        escaped: NDArray[np.intp] = slashes[(slashes - run_starts) & 1 == 0] + 1
         self._escaped = bool(escaped[-1] == len(data))
         return escaped[:-1] if self._escaped else escaped
