@@ -21,6 +21,7 @@ _GROUP_ORDER = (
     "Options",
     "Output",
     "Tokens",
+    "Packing and order",
     "Reading",
     "Rows and columns",
     "Limits",

@@ -3,6 +3,7 @@
 import datetime as dt
 import json
 
+import datasets
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -134,3 +135,13 @@ def test_empty_records(tmp_path):
     assert "every record is empty" in refusal(read, write(tmp_path / "a.jsonl", "{}\n"), tmp_path)
     source = write(tmp_path / "b.jsonl", "{}\n" * 20_000 + '{"a": 1}\n')
     assert read(source, tmp_path, shard_size="16KB")["a"].to_pylist() == [None] * 20_000 + [1]
+
+
+def test_class_labels_survive_and_are_never_mixed_up(tmp_path):
+    for name, labels in (("a", ["no", "yes"]), ("b", ["yes", "no"])):
+        features = datasets.Features(n=datasets.Value("int8"), y=datasets.ClassLabel(names=labels))
+        datasets.Dataset.from_dict({"n": [1], "y": [0]}, features).save_to_disk(tmp_path / name)
+    options = {"format": "hf", "columns": "y", "rename": "y=label", "workers": 0}
+    dataprep_kit.convert(tmp_path / "a", tmp_path / "out", **options)
+    assert datasets.load_from_disk(tmp_path / "out").features["label"].names == ["no", "yes"]
+    assert "other class labels" in refusal(read, [tmp_path / "a", tmp_path / "b"], tmp_path)

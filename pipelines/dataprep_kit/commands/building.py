@@ -7,6 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, replace
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
+from dataprep_kit.commands.arranging import arrangement
 from dataprep_kit.commands.declaring import names, options_of, pairs, paths
 from dataprep_kit.commands.options import BuildOptions
 from dataprep_kit.commands.reading import read_settings
@@ -16,7 +19,7 @@ from dataprep_kit.formats import FORMATS
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import progress_for
 from dataprep_kit.jobs.request import Request, Resources
-from dataprep_kit.stages.by_content import Content, Sample, Split
+from dataprep_kit.stages.by_content import Content, Fingerprint, Sample, Split
 from dataprep_kit.stages.cast import Cast, check_type
 from dataprep_kit.stages.select import Select
 from dataprep_kit.stages.template import Template, parse_template
@@ -26,6 +29,7 @@ from dataprep_kit.units import format_size, parse_share, parse_size
 from dataprep_kit.version import __version__, installed_version
 
 if TYPE_CHECKING:
+    from dataprep_kit.output.manifest import Tokens
     from dataprep_kit.reading.settings import ReadSettings
     from dataprep_kit.stages import Stage
 
@@ -37,12 +41,22 @@ class Pipeline:
     """The shared options, checked and turned into stages.
 
     `needs_text` is for commands that work on the text, and write other columns only if asked.
+    With `text_from`, the command's own stage makes that text from whichever of those columns
+    the input has, which records give as JSON. `tokens` says that the rows written are tokens.
     """
 
     def __init__(
-        self, command: str, options: BuildOptions, output_format: str, needs_text: bool
+        self,
+        command: str,
+        options: BuildOptions,
+        output_format: str,
+        needs_text: bool,
+        tokens: bool = False,
+        text_from: Sequence[str] = (),
     ) -> None:
         self._options = options
+        self.writer_class = FORMATS[output_format].writer_class(tokens)
+        self._arrangement = arrangement(options, self.writer_class, tokens)
         self._needs_text = needs_text
         self._renames = pairs(options.rename, "--rename", "body=text")
         self._old_names = {new: old for old, new in self._renames.items()}
@@ -57,7 +71,9 @@ class Pipeline:
         self._kept = [self._source(name) for name in names(options.columns)]
         self._read: list[str] = [*self._kept, *self._renames]
         self.text_column = self._source(options.text_column)
-        self._stages = self._row_stages()
+        self.text_from = tuple(map(self._source, text_from))
+        self._early_stages = self._stages_before_text()
+        self._late_stages = self._stages_on_text()
         self._reading = self._read_settings()
         self.request = self._request(command, output_format)
 
@@ -75,7 +91,7 @@ class Pipeline:
         options = self._options
         return self._needs_text or options.min_chars is not None or options.max_chars is not None
 
-    def _row_stages(self) -> list[Stage]:
+    def _stages_before_text(self) -> list[Stage]:
         options = self._options
         stages: list[Stage] = []
         if self._casts:
@@ -91,8 +107,13 @@ class Pipeline:
             if self.text_column in self._kept:
                 self._read.remove(self.text_column)  # it is made, so the input need not have it
             stages.append(Template(literals, self._reads(named_fields), self.text_column))
-        elif self._uses_text:
+        elif self._uses_text and not self.text_from:
             self._read.append(self.text_column)
+        return stages
+
+    def _stages_on_text(self) -> list[Stage]:
+        options = self._options
+        stages: list[Stage] = []
         if self._uses_text:
             lengths = (options.min_chars, options.max_chars)
             stages.append(TextLength(self.text_column, self._needs_text, *lengths))
@@ -101,22 +122,28 @@ class Pipeline:
             stages.append(Sample(content, self._sample))
         if self._splits:
             stages.append(Split(content, tuple(self._splits.values())))
+        if options.dedup:
+            stages.append(Fingerprint(content))
         return stages
 
     def _read_settings(self) -> ReadSettings:
         options, plain = self._options, read_settings(self._options)
-        hashes_rows = (self._splits or self._sample is not None) and not options.hash_columns
+        hashes = self._splits or self._sample is not None or options.dedup
+        hashes_rows = hashes and not options.hash_columns
+        reads_text = self._uses_text and options.template is None and not self.text_from
+        as_text = {n: "json" if kind == "json" else "string" for n, kind in self._casts.items()}
         return replace(
             plain,
             piece_size=min(plain.piece_size, max(_SMALLEST_PIECE, self._shard_size)),
-            columns=tuple(dict.fromkeys(self._read)),
+            columns=tuple(dict.fromkeys([*self._read, *self.text_from])),
+            optional_columns=tuple(name for name in self.text_from if name not in self._read),
             all_columns=not self._needs_text and (not self._kept or bool(hashes_rows)),
-            text_column=self.text_column if self._uses_text and options.template is None else None,
-            as_text={n: "json" if kind == "json" else "string" for n, kind in self._casts.items()},
+            text_column=self.text_column if reads_text else None,
+            as_text=dict.fromkeys(self.text_from, "json") | as_text,
         )
 
     def _checked_compression(self, output_format: str) -> str:
-        writer = FORMATS[output_format].writer_class
+        writer = self.writer_class
         if writer.largest_shard and self._shard_size > writer.largest_shard:
             cause = f"{output_format} shards cannot be past {format_size(writer.largest_shard)}"
             raise DataprepError(cause, "Lower --shard-size.")
@@ -171,6 +198,8 @@ class Pipeline:
         libraries: Sequence[str] = (),
         distinct: Any = None,
         writer_options: Mapping[str, Any] | None = None,
+        tokens: Tokens | None = None,
+        text_stages: Sequence[Stage] = (),
     ) -> Job:
         """The shared stages, then the command's own `stages`, which add the columns `made`.
 
@@ -184,15 +213,19 @@ class Pipeline:
         # Clean units are good under either --on-error, so following an error's advice keeps them.
         shaping = {name: value for name, value in resolved.items() if name != "on_error"}
         shaping = {n: v["digest"] if isinstance(v, dict) else v for n, v in shaping.items()}
-        writer = FORMATS[self.request.format].writer_class
+        if tokens and self._options.seq_len:
+            tokens = msgspec.structs.replace(tokens, seq_len=self._options.seq_len)
+        select = Select(kept, self._renames, tuple(made))
         return Job(
             key=digest_of_value(self.request.command, shaping, versions, distinct),
             reading=self._reading,
-            stages=(*self._stages, *stages, Select(kept, self._renames, tuple(made))),
-            writer=writer(self._compression, **(writer_options or {})),
+            stages=(*self._early_stages, *text_stages, *self._late_stages, *stages, select),
+            writer=self.writer_class(self._compression, tokens, **(writer_options or {})),
             shard_size=self._shard_size,
             skip_bad_records=self._options.on_error == "skip",
-            limit=self._options.limit,
+            limit=None if self._options.dedup else self._options.limit,
+            arrangement=self._arrangement,
+            tokens=tokens,
             splits=tuple(self._splits),
             libraries=versions,
         )

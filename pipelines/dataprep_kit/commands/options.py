@@ -10,6 +10,7 @@ from dataprep_kit.jobs.progress import Progress
 
 _input = partial(Doc, group="Reading")
 _rows = partial(Doc, group="Rows and columns")
+_arranging = partial(Doc, group="Packing and order")
 _limit = partial(Doc, group="Limits")
 _run = partial(Doc, group="Running", shapes_output=False)
 
@@ -84,14 +85,42 @@ class RowOptions:
     ] = None
     hash_columns: Annotated[
         Names | None,
-        _rows("Columns that decide --sample and --split. Default: the text.", metavar="A,B"),
+        _rows(
+            "Columns that decide --sample, --split and --dedup. Default: the text.", metavar="A,B"
+        ),
     ] = None
-    seed: Annotated[int, _rows("Seed for --sample and --split.", minimum=0)] = 0
+    seed: Annotated[int, _rows("Seed for --sample, --split and --shuffle.", minimum=0)] = 0
     limit: Annotated[int | None, _rows("Keep the first N rows that remain.", minimum=1)] = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOptions(ReadOptions, RowOptions):
+class ArrangeOptions:
+    dedup: Annotated[bool, _arranging("Keep only the first of rows with the same text.")] = False
+    seq_len: Annotated[
+        int | None,
+        _arranging("Pack tokens into sequences of exactly this length.", minimum=1, maximum=2**22),
+    ] = None
+    packing: Annotated[
+        Literal["concat", "best-fit"] | None,
+        _arranging("Join and cut, or cut only what is too long. Default: concat; chats best-fit."),
+    ] = None
+    leftover: Annotated[
+        Literal["drop", "pad"], _arranging("What concat does with tokens after the last sequence.")
+    ] = "drop"
+    shuffle: Annotated[bool, _arranging("Shuffle all rows uniformly, through the disk.")] = False
+    shards: Annotated[
+        int | None, _arranging("Write this many shards, equal to within one row.", minimum=1)
+    ] = None
+    rows_per_shard: Annotated[
+        int | None, _arranging("Put this many rows in every shard but the last.", minimum=1)
+    ] = None
+    check_disk: Annotated[
+        bool, _run("Refuse to pack, shuffle or dedup if the disk looks too small.")
+    ] = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(ReadOptions, RowOptions, ArrangeOptions):
     inputs: Annotated[
         PathLike | Sequence[PathLike],
         Doc("Files, folders, globs, URLs, or - for stdin.", "", "INPUT...", shapes_output=False),

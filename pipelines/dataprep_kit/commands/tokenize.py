@@ -18,7 +18,10 @@ class TokenizeOptions(BuildOptions):
     tokenizer: Annotated[
         PathLike, Doc("A model on the Hub, a folder or a tokenizer.json.", metavar="NAME|PATH")
     ]
-    format: Annotated[Literal["megatron", "parquet"], Doc("What to write.", "Output")] = "megatron"
+    format: Annotated[
+        Literal["megatron", "parquet", "hf", "mds", "webdataset", "nanotron", "llmc"],
+        Doc("What to write.", "Output"),
+    ] = "megatron"
     revision: Annotated[
         str | None,
         _tokens(
@@ -37,11 +40,14 @@ class TokenizeOptions(BuildOptions):
     eos_token: Annotated[str | None, _tokens("End documents with this token.", metavar="TOKEN")] = (
         None
     )
+    pad_token: Annotated[
+        str | None, _tokens("Pad with this token. Default: the model's, or EOS.", metavar="TOKEN")
+    ] = None
     parse_special_tokens: Annotated[
         bool, _tokens("Let a special token's spelling in a document become that token.")
     ] = False
     dtype: Annotated[
-        Literal["auto", "uint16", "int32"],
+        Literal["auto", "uint16", "int32", "uint32"],
         _tokens("How ids are stored. Default: the format's way."),
     ] = "auto"
     engine: Annotated[
@@ -54,17 +60,16 @@ class TokenizeOptions(BuildOptions):
 def tokenize(options: TokenizeOptions) -> Summary:
     """Turn text into token ids, in shards that trainers read."""
     from dataprep_kit.commands.building import Pipeline
-    from dataprep_kit.formats import FORMATS
     from dataprep_kit.jobs import runner
     from dataprep_kit.jobs.request import JobMaker
 
-    if names(options.columns) and not FORMATS[options.format].writer_class.holds_columns:
-        fix = "Use --format parquet to keep columns beside the ids."
-        raise DataprepError(f"{options.format} holds only ids, so --columns cannot be kept", fix)
     if options.output == "-":
         raise DataprepError("tokenize cannot write to stdout", "Give -o a folder.")
     options = replace(options, tokenizer=os.fspath(options.tokenizer))
-    pipeline = Pipeline("tokenize", options, options.format, needs_text=True)
+    pipeline = Pipeline("tokenize", options, options.format, needs_text=True, tokens=True)
+    if names(options.columns) and not pipeline.writer_class.holds_columns:
+        fix = "Use --format parquet to keep columns beside the ids."
+        raise DataprepError(f"{options.format} holds only ids, so --columns cannot be kept", fix)
     request = replace(pipeline.request, also_depends_on=(options.revision, options.engine))
 
     def maker() -> JobMaker:

@@ -7,8 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from dataprep_kit.errors import DataprepError
-from dataprep_kit.formats import FORMATS
+from dataprep_kit.commands.arranging import token_dtype
 from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.jobs.request import Identity, JobMaker
 from dataprep_kit.output.manifest import Tokens
@@ -26,8 +25,6 @@ if TYPE_CHECKING:
     from dataprep_kit.jobs.job import Job
     from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.output.workspace import Workspace
-
-_ID_COUNTS = {"uint16": 2**16, "int32": 2**31}
 
 
 class TokenizeJobMaker(JobMaker):
@@ -51,9 +48,12 @@ class TokenizeJobMaker(JobMaker):
         spec = TokenizerSpec(str(given.tokenizer), path, digest, given.parse_special_tokens)
         bos = End("bos", given.add_bos, given.bos_token, files.bos)
         eos = End("eos", given.add_eos, given.eos_token, files.eos)
+        pad = End("pad", None, given.pad_token, files.pad)
         # Every worker is asked, so that they all load the tokenizer at the same time.
-        ends = executor.gather([partial(frame, spec, bos, eos)] * executor.started)[0]
-        dtype = self._dtype(ends.vocab_size)
+        ends = executor.gather([partial(frame, spec, bos, eos, pad)] * executor.started)[0]
+        if self._pipeline.writer_class.delimiter_first:
+            ends = replace(ends, prefix=ends.prefix or ends.suffix, suffix=())
+        dtype = token_dtype(self._pipeline.writer_class, ends.vocab_size, given.dtype)
         self._chooser = self._chooser or choice.EngineChooser(spec)
         if given.engine == "reference":
             engine = choice.reference("asked for with --engine")
@@ -62,25 +62,16 @@ class TokenizeJobMaker(JobMaker):
         memory = self._pipeline.request.resources.memory // executor.workers
         column = self._pipeline.text_column
         stage = Tokenize(spec, engine.name, column, ends.prefix, ends.suffix, dtype, memory)
+        shape = (ends.vocab_size, dtype, ends.prefix, ends.suffix, ends.pad)
+        tokens = Tokens(files.name, files.revision, digest, *shape)
         # No receipt is shared between engines, so distrusting one discards all its work.
+        distinct = (engine.name, engine.version)
         job = self._pipeline.job(
-            options, [stage], [TOKEN_COLUMN], ["tokenizers"], (engine.name, engine.version)
-        )
-        tokens = Tokens(
-            files.name, files.revision, digest, ends.vocab_size, dtype, ends.prefix, ends.suffix
+            options, [stage], [TOKEN_COLUMN], ["tokenizers"], distinct, tokens=tokens
         )
         notes = {"engine": engine.name, "engine_reason": engine.reason}
-        return replace(job, tokens=tokens, notes=notes)
+        return replace(job, notes=notes)
 
     def start_over(self, reason: StartOver) -> None:
         assert isinstance(reason, EngineMismatch) and self._chooser
         self._chooser.distrust(*reason.args)
-
-    def _dtype(self, vocab_size: int) -> str:
-        dtype = self._options.dtype
-        if dtype == "auto":
-            return FORMATS[self._options.format].writer_class.token_dtype(vocab_size)
-        if vocab_size > _ID_COUNTS[dtype]:
-            cause = f"--dtype {dtype} cannot hold this tokenizer's {vocab_size:,} ids"
-            raise DataprepError(cause, "Leave --dtype out, or use int32.")
-        return dtype

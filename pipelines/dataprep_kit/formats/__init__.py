@@ -10,7 +10,7 @@ from dataprep_kit.formats.base import Reader, Writer
 
 @dataclass(frozen=True)
 class Format:
-    """`reader`, `writer` and `lister` name things in `module`, which is imported on demand."""
+    """`reader`, `writer` and `lister` are in `module`, or `other.name`, imported on demand."""
 
     name: str
     module: str
@@ -24,18 +24,19 @@ class Format:
     lister: str | None = None
     # The extension of a second file that belongs to each data file.
     companion: str | None = None
+    token_writer: str | None = None  # where tokens have a layout of their own
 
     def load(self, name: str | None) -> Any:
-        return getattr(importlib.import_module(f"{__name__}.{self.module}"), str(name))
+        module, _, attribute = str(name).rpartition(".")
+        return getattr(importlib.import_module(f"{__name__}.{module or self.module}"), attribute)
 
     @property
     def reader_class(self) -> type[Reader]:
         reader: type[Reader] = self.load(self.reader)
         return reader
 
-    @property
-    def writer_class(self) -> type[Writer]:
-        writer: type[Writer] = self.load(self.writer)
+    def writer_class(self, tokens: bool) -> type[Writer]:
+        writer: type[Writer] = self.load((tokens and self.token_writer) or self.writer)
         return writer
 
 

@@ -14,11 +14,15 @@ from dataprep_kit.tables.rows import Rejection, Rows
 
 if TYPE_CHECKING:
     from dataprep_kit.lazy import pa
-    from dataprep_kit.output.manifest import Shard
+    from dataprep_kit.output.manifest import Shard, Tokens
 
 # No `Parsed` holds more rows than this, which bounds memory when records are tiny.
 BATCH_ROWS = 65_536
 TOKEN_COLUMN = "input_ids"
+LABEL_COLUMN = "labels"  # a token's id where it is trained on, and NOT_TRAINED elsewhere
+NOT_TRAINED = -100
+# In a packed row, the length of each document or part of one. Whatever follows is padding.
+LENGTHS_COLUMN = "seq_lengths"
 
 
 class Span(NamedTuple):
@@ -131,12 +135,17 @@ class Writer(ABC):
     """Workers encode blocks of rows; a shard is a run of blocks, joined without decoding them."""
 
     compression: str = "none"
+    tokens: Tokens | None = None  # set when the rows are tokens
 
     codecs: ClassVar[tuple[str, ...]] = ("none",)  # the first is the default
     holds_columns: ClassVar[bool] = True  # or only token ids
     # Whether `encode` uses its `label`, so that equal rows in two places encode differently.
     labels_rows: ClassVar[bool] = False
     largest_shard: ClassVar[int | None] = None
+    holds_labels: ClassVar[bool] = True
+    delimiter_first: ClassVar[bool] = False  # EOS goes before each document, not after
+    rows_per_shard: ClassVar[int | None] = None  # for packed rows, unless the user says otherwise
+    token_dtypes: ClassVar[tuple[str, ...]] = ("uint16", "int32", "uint32")
 
     @property
     @abstractmethod
@@ -146,6 +155,11 @@ class Writer(ABC):
     @staticmethod
     def token_dtype(vocab_size: int) -> str:
         return "int32"
+
+    @staticmethod
+    def advice(rows: int) -> list[str]:
+        """Warnings about an output of this many rows."""
+        return []
 
     def stem(self, number: int, width: int) -> str:
         return f"part-{number:0{width}d}"

@@ -31,7 +31,8 @@ _TYPE_CODES = {"int32": 4, "int64": 5, "uint16": 8}
 
 @dataclass(frozen=True)
 class MegatronWriter(Writer):
-    holds_columns = False
+    holds_columns = holds_labels = False
+    token_dtypes = ("uint16", "int32")
 
     @staticmethod
     def token_dtype(vocab_size: int) -> str:

@@ -38,6 +38,7 @@ class Commit:
         top = parts[""]
         top.counts.rejected = self.reckoning.rejected
         top.counts.dropped = dict(sorted(self.reckoning.dropped.items()))
+        top.counts.dropped_tokens = dict(sorted(self.reckoning.dropped_tokens.items()))
         top.counts.warnings = dict(sorted(self.reckoning.warnings.items()))
         if self.reckoning.rejected:
             top.other_files.append(self.blocks.output.stage(REJECTED, self._rejected_lines()))

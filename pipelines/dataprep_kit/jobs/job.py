@@ -14,6 +14,20 @@ _SMALLEST_BLOCK = 1024
 
 
 @dataclass(frozen=True)
+class Arrangement:
+    """What is done to the rows as a whole, after every unit has been through the stages."""
+
+    dedup: bool = False
+    limit: int | None = None  # here, not in the job, when it must count after `dedup`
+    seq_len: int | None = None
+    best_fit: bool = False
+    pad_leftover: bool = False
+    shuffle_seed: int | None = None
+    shards: int | None = None
+    rows_per_shard: int | None = None
+
+
+@dataclass(frozen=True)
 class Job:
     # Covers everything that shapes a unit's blocks, so that receipts can be trusted.
     key: str
@@ -24,6 +38,7 @@ class Job:
     skip_bad_records: bool = False
     limit: int | None = None
     splits: tuple[str, ...] = ()
+    arrangement: Arrangement | None = None
     tokens: Tokens | None = None
     libraries: Mapping[str, str] = field(default_factory=dict)
     # For the summary. They may differ between runs that write the same bytes.

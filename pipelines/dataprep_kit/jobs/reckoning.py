@@ -55,6 +55,7 @@ class Reckoning:
         self.schemas: dict[bytes, tuple[list[Column], dict[str, Place]]] = {}
         self.rows = self.rejected = 0
         self.dropped: Counter[str] = Counter()
+        self.dropped_tokens: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.contents: list[str] = []  # of every unit
         self.processed: set[str] = set()  # of those that were not reused
@@ -84,6 +85,7 @@ class Reckoning:
         self.rows += receipt.rows
         self.rejected += receipt.rejected
         self.dropped.update(receipt.dropped)
+        self.dropped_tokens.update(receipt.dropped_tokens)
         self.warnings.update(receipt.warnings)
         self.contents.append(done.content)
         if not done.reused:
@@ -113,7 +115,7 @@ class Reckoning:
         self._close_file()
         if any(entry.records for entry in self.inputs):
             for name in self._job.reading.columns:
-                if name not in self._found:
+                if name not in self._found and name not in self._job.reading.optional_columns:
                     raise _no_column(name, self._columns, "Check the spelling.", "")
 
     def rejections(self, workspace: Workspace) -> Iterator[tuple[Source, Place, Rejection]]:

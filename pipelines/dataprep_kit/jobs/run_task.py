@@ -145,6 +145,7 @@ class _UnitRun:
         receipt = self._receipt
         receipt.rejected += len(ledger.rejected)
         receipt.dropped = dict(Counter(receipt.dropped) + ledger.dropped)
+        receipt.dropped_tokens = dict(Counter(receipt.dropped_tokens) + ledger.dropped_tokens)
         self._attachments.rejections += ledger.rejected
 
     def _by_split(self, rows: Rows) -> Iterator[tuple[str, Rows]]:

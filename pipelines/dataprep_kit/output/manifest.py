@@ -53,6 +53,9 @@ class Tokens(msgspec.Struct, frozen=True):
     dtype: str
     prefix: tuple[int, ...]
     suffix: tuple[int, ...]
+    pad: int | None = None
+    seq_len: int | None = None  # of every row, when they are packed
+    chat: bool = False
 
 
 class Counts(msgspec.Struct):
@@ -63,6 +66,9 @@ class Counts(msgspec.Struct):
     rejected: int = 0
     dropped: dict[str, int] = {}
     warnings: dict[str, int] = {}
+    # The tokenizer made `tokens` - `padding` + all of `dropped_tokens`.
+    padding: int = 0
+    dropped_tokens: dict[str, int] = {}
 
     @classmethod
     def of(cls, shards: list[Shard], with_tokens: bool) -> "Counts":

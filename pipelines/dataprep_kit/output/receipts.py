@@ -36,6 +36,8 @@ class Receipt(msgspec.Struct):
     dropped: dict[str, int] = {}
     warnings: dict[str, int] = {}
     rejected: int = 0
+    dropped_tokens: dict[str, int] = {}
+    padding: int = 0
 
     @property
     def rows(self) -> int:

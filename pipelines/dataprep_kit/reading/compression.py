@@ -14,7 +14,7 @@ from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.streams import CHUNK, stream_of
 
 _MAGIC = re.compile(
-    rb"(?P<gzip>\x1f\x8b)"
+    rb"(?P<gzip>\x1f\x8b\x08)"
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
     rb"|(?P<bzip2>BZh[1-9](?:1AY&SY|\x17rE8P\x90))"
     rb"|(?P<xz>\xfd7zXZ\x00)"

@@ -51,7 +51,9 @@ def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[O
     with ExitStack() as stack:
         with naming(source):
             head, stream = peeked(raw, _HEAD)
-            if codec := codec_of(head):
+            # An MDS shard starts with its sample count, which can spell any magic number.
+            codec = None if source.name.lower().endswith(".mds") else codec_of(head)
+            if codec:
                 head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
             elif len(head) in range(1, 10) and named_compressed(source.name):
                 raise bad_data("the compressed data is cut short", "Download or copy it again.")

@@ -23,6 +23,7 @@ class ReadSettings:
     piece_size: int = 8 * MB
     # Columns or dotted fields that the job names. Each becomes a column of that name.
     columns: tuple[str, ...] = ()
+    optional_columns: tuple[str, ...] = ()  # those of `columns` that the input need not have
     # Whether the other columns are read too.
     all_columns: bool = True
     # The column that must hold text, if there is one.

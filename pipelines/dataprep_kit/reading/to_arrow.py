@@ -59,13 +59,15 @@ def _from_table(rows: Rows, settings: ReadSettings) -> Rows:
     if not len(table):
         return rows.with_table(pa.table({name: pa.nulls(0) for name in settings.columns}))
     names = table.column_names
-    if twice := next((name for name in names if names.count(name) > 1), None):
+    if len(set(names)) < len(names):
+        twice = next(name for name in names if names.count(name) > 1)
         raise bad_data(f"two columns are named {twice!r}", "Rename one.", rows.place(0))
     borrowed = tuple(name for name in settings.columns if name not in names)
     rows = replace(rows, table=table if settings.all_columns else pa.table({}), borrowed=borrowed)
     for name in settings.columns:
         column = column_in(table, name)
         rows = rows.with_column(name, pa.nulls(len(table)) if column is None else column)
+    rows = rows.with_table(rows.table.replace_schema_metadata(table.schema.metadata))
     _check_shape(rows, settings)
     for name in rows.table.column_names:
         rows = _with_valid_text(rows, name, settings)

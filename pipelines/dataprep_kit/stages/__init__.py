@@ -8,6 +8,8 @@ from dataprep_kit.tables.rows import Rows
 Transform = Callable[[Rows], Rows]
 # A stage that assigns rows to splits writes their numbers here. The column is not stored.
 SPLIT_COLUMN = "\0split"
+# Likewise, 16 bytes that are equal for duplicates.
+HASH_COLUMN = "\0hash"
 
 
 class Stage(Protocol):

@@ -1,4 +1,4 @@
-"""Samples and splits. A hash of its content decides each row, so it keeps its lot as data grows."""
+"""Samples, splits and duplicates: a hash of its content decides each row, wherever it stands."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from dataprep_kit.lazy import np, pa
-from dataprep_kit.stages import SPLIT_COLUMN, Transform
+from dataprep_kit.stages import HASH_COLUMN, SPLIT_COLUMN, Transform
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.tables.schema import Path, is_text, map_schema
 
@@ -29,10 +29,10 @@ class Content:
     def draws(self, rows: Rows, purpose: str) -> NDArray[np.float64]:
         """A number in [0, 1) for each row. Draws for different purposes are independent."""
         seed = xxh3_64_intdigest(f"{purpose} {self.seed}".encode())
-        hashes = (xxh3_64_intdigest(key, seed) >> 11 for key in self._keys(rows))
+        hashes = (xxh3_64_intdigest(key, seed) >> 11 for key in self.keys(rows))
         return np.fromiter(hashes, np.float64, len(rows)) / 2**53
 
-    def _keys(self, rows: Rows) -> list[bytes]:
+    def keys(self, rows: Rows) -> list[bytes]:
         table = rows.table
         if self.columns:
             return _canonical(table.select(list(self.columns)))
@@ -40,7 +40,9 @@ class Content:
         if self.text_column in table.column_names and is_text(table[self.text_column].type):
             keys = table[self.text_column].cast(pa.large_binary()).to_pylist()
         if without := [index for index, key in enumerate(keys) if key is None]:
-            own = [name for name in table.column_names if name not in rows.borrowed]
+            own = [
+                name for name in table.column_names if name not in (*rows.borrowed, SPLIT_COLUMN)
+            ]
             others = _canonical(table.select(own).take(without)) if own else [b"{}"] * len(without)
             for index, key in zip(without, others):
                 keys[index] = key
@@ -66,6 +68,20 @@ def _essence(value: Any) -> Any:
     if isinstance(value, list):
         return [_essence(inner) for inner in value]
     return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+@dataclass(frozen=True)
+class Fingerprint:
+    """128 bits make a chance match among a trillion rows less likely than one in 10^14."""
+
+    content: Content
+
+    def load(self) -> Transform:
+        def add(rows: Rows) -> Rows:
+            hashes = list(map(xxh3_128_digest, self.content.keys(rows)))
+            return rows.with_column(HASH_COLUMN, pa.array(hashes, pa.binary(16)))
+
+        return add
 
 
 @dataclass(frozen=True)

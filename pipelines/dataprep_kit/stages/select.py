@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from dataprep_kit.errors import bad_data
-from dataprep_kit.stages import SPLIT_COLUMN, Transform
+from dataprep_kit.stages import HASH_COLUMN, SPLIT_COLUMN, Transform
+from dataprep_kit.tables.features import renamed
 from dataprep_kit.tables.rows import Rows
 
 
@@ -27,7 +28,7 @@ class Select:
             ]
         else:
             kept = list(dict.fromkeys([*self.columns, *self.made]))
-            kept += [SPLIT_COLUMN] * (SPLIT_COLUMN in present)
+            kept += [name for name in (SPLIT_COLUMN, HASH_COLUMN) if name in present]
         names = [self.renames.get(name, name) for name in kept]
         if len(set(names)) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
@@ -36,4 +37,4 @@ class Select:
                 cause, "Rename that one too, or leave it out with --columns.", rows.place(0)
             )
         table = rows.table.select(kept)
-        return rows.with_table(table if names == kept else table.rename_columns(names))
+        return rows.with_table(table if names == kept else renamed(table, names))

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from dataprep_kit.errors import bad_data
 from dataprep_kit.lazy import pa, pc
+from dataprep_kit.tables.features import FEATURES
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.tables.schema import (
     Path,
@@ -21,8 +22,6 @@ from dataprep_kit.tables.schema import (
 RowOf = Callable[[int], int]  # from a nested value's index to its row's
 # Changes one array, given the type wanted and its path.
 Convert = Callable[["pa.Array", "pa.DataType", Path, RowOf], "pa.Array"]
-# The one piece of schema metadata that is kept: it tells `datasets` of images and labels.
-_FEATURES = b"huggingface"
 
 
 def conform(rows: Rows, schema: pa.Schema, deciders: Witnesses | None = None) -> Rows:
@@ -113,6 +112,6 @@ def plain_schema(schema: pa.Schema) -> pa.Schema:
             return pa.large_string()
         return pa.large_binary() if pa.types.is_binary_view(kind) else kind
 
-    features = (schema.metadata or {}).get(_FEATURES)
+    features = (schema.metadata or {}).get(FEATURES)
     bare = map_schema(schema.remove_metadata(), plain)
-    return bare.with_metadata({_FEATURES: features}) if features else bare
+    return bare.with_metadata({FEATURES: features}) if features else bare

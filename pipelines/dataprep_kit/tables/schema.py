@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.lazy import np, pa, pc
+from dataprep_kit.tables.features import merged_metadata
 
 # Field names from a column inward. None stands for a list's items.
 Path: TypeAlias = tuple[str | None, ...]
@@ -186,12 +187,11 @@ def unify(
             deciders[name] = witnesses[name]
         return wider
 
-    whole, metadata = pa.struct([]), None
+    whole = pa.struct([])
     for schema, witnesses in schemas:
         whole = combine(whole, pa.struct(list(schema)), ())
-        metadata = metadata or schema.metadata
         deciders = {**witnesses, **deciders}
-    return pa.schema(list(whole), metadata), deciders
+    return pa.schema(list(whole), merged_metadata(schemas)), deciders
 
 
 def _widen(old: pa.DataType, new: pa.DataType) -> pa.DataType | None:

@@ -13,28 +13,43 @@ from dataprep_kit.tokens.loaded import Loaded, TokenizerSpec, load
 class End:
     """One end of a document: the user's choices, and the model's own token for it."""
 
-    role: str  # "bos" or "eos"
+    role: str  # "bos", "eos" or "pad"
     add: bool | None
     chosen: str | None
     own: str | int | None
+
+
+_NO_PAD = End("pad", None, None, None)
 
 
 @dataclass(frozen=True)
 class Frame:
     prefix: tuple[int, ...]
     suffix: tuple[int, ...]
+    pad: int | None
     vocab_size: int
     engines: tuple[str, ...]  # the fast ones that fit this tokenizer
 
 
-def frame(spec: TokenizerSpec, bos: End, eos: End) -> Frame:
+def frame(spec: TokenizerSpec, bos: End, eos: End, pad: End = _NO_PAD) -> Frame:
     loaded = load(spec)
     prefix, suffix = _added_by_tokenizer(loaded)
     prefix = _tokens(spec, loaded, bos, prefix, required=bool(bos.add))
     suffix = _tokens(spec, loaded, eos, suffix, required=True)
     engines = tuple(name for name, kind in FAST_ENGINES.items() if kind.fits(loaded.definition))
     largest = max([loaded.vocab_size - 1, *prefix, *suffix])
-    return Frame(prefix, suffix, largest + 1, engines)
+    padding = next(iter(suffix), None)
+    if pad.chosen is not None:
+        (padding,) = _tokens(spec, loaded, pad, (), required=True)
+    elif (own := _number(loaded, pad.own)) is not None:
+        padding = own
+    return Frame(
+        prefix,
+        suffix,
+        _number(loaded, eos.own) if padding is None else padding,
+        largest + 1,
+        engines,
+    )
 
 
 def _added_by_tokenizer(loaded: Loaded) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -49,6 +64,12 @@ def _added_by_tokenizer(loaded: Loaded) -> tuple[tuple[int, ...], tuple[int, ...
     return ids[: ids.index(marker)], ids[ids.index(marker) + 1 :]
 
 
+def _number(loaded: Loaded, token: str | int | None) -> int | None:
+    if isinstance(token, str):
+        token = loaded.reference.tokenizer.token_to_id(loaded.definition.spelling(token))
+    return token if isinstance(token, int) and 0 <= token < loaded.vocab_size else None
+
+
 def _tokens(
     spec: TokenizerSpec, loaded: Loaded, end: End, added: tuple[int, ...], required: bool
 ) -> tuple[int, ...]:
@@ -57,14 +78,13 @@ def _tokens(
     if end.chosen is None and (added or not required):
         return added
     token = end.own if end.chosen is None else end.chosen
-    number = token
-    if isinstance(token, str):
-        number = loaded.reference.tokenizer.token_to_id(loaded.definition.spelling(token))
-    if isinstance(number, int) and 0 <= number < loaded.vocab_size:
+    if (number := _number(loaded, token)) is not None:
         return (number,)
     role = end.role
     cause = f"its settings name no {role.upper()} token"
     if token is not None:
         cause = f"the {role.upper()} token {token!r} is not in its vocabulary"
-    fix = f"Name one with --{role}-token, or pass --no-add-{role}."
+    fix = f"Name one with --{role}-token" + (
+        "." if role == "pad" else f", or pass --no-add-{role}."
+    )
     raise DataprepError(cause, fix, Place(spec.name))
