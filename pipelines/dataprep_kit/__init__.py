@@ -8,25 +8,31 @@ from dataprep_kit.version import __version__
 
 if TYPE_CHECKING:
     from dataprep_kit.commands.convert import convert
+    from dataprep_kit.commands.inspect import inspect
     from dataprep_kit.commands.tokenize import tokenize
     from dataprep_kit.commands.verify import Verification, verify
+    from dataprep_kit.inspection.result import Inspection
     from dataprep_kit.jobs.summary import Summary
 
 __all__ = [
     "DataprepError",
+    "Inspection",
     "Summary",
     "Verification",
     "__version__",
     "convert",
+    "inspect",
     "tokenize",
     "verify",
 ]
 
 # Imported on first use: every worker imports this package, and needs none of them.
 _HOMES = {
+    "Inspection": "inspection.result",
     "Summary": "jobs.summary",
     "Verification": "commands.verify",
     "convert": "commands.convert",
+    "inspect": "commands.inspect",
     "tokenize": "commands.tokenize",
     "verify": "commands.verify",
 }

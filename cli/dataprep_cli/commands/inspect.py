@@ -1,0 +1,190 @@
+"""`dataprep inspect`. Every line starts with a label, never with users' text."""
+
+import json
+import re
+import sys
+from collections.abc import Iterator
+from itertools import groupby
+
+from dataprep_cli.declaring import Command
+from dataprep_cli.terminal import console, escaped, say, show_facts
+from dataprep_kit import Inspection, inspect
+from dataprep_kit.inspection.result import Figure, Lengths, Row, Segment
+from dataprep_kit.units import counted, format_size, listed
+
+_EXACT = {
+    "manifest": "exact, from the manifest",
+    "footers": "exact, from Parquet footers",
+    "counted": "exact",
+}
+_PLAIN_NAME = re.compile(r"\w[\w.-]{0,59}")
+_PLAIN_TOKEN = re.compile(r'[<\[][^\s"\\{}]{0,60}[>\]]')
+_BAR = 30
+_MOST_COLUMNS = 50
+_LONGEST_TYPE = 100
+
+
+def _line(text: str = "", style: str = "") -> None:
+    say(text, style, sys.stdout)
+
+
+def _quoted(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _name(name: str) -> str:
+    return name if _PLAIN_NAME.fullmatch(name) else _quoted(name[:60] + "..." * (len(name) > 60))
+
+
+def _report(result: Inspection) -> bool:
+    for problem in [*result.problems, *(c.problem for c in result.columns if c.problem)]:
+        say(f"warning: {problem}", "yellow")
+    for note in result.notes:
+        say(f"note: {note}")
+    return True
+
+
+def _show(result: Inspection) -> None:
+    what = f"Output of {result.made_by}" if result.made_by else "Input"
+    more = f" and {len(result.paths) - 1:,} more" * (len(result.paths) > 1)
+    show_facts(f"{what}: {result.paths[0]}{more}", _facts(result))
+    if result.columns:
+        _show_columns(result)
+    if result.lengths:
+        _show_lengths(result.lengths, result)
+    if result.first_rows:
+        _show_rows(result.first_rows)
+
+
+def _rounded(value: int) -> int:
+    """Three digits, since an estimate has no more."""
+    return round(value, 3 - len(str(value)))
+
+
+def _figure(figure: Figure) -> str:
+    if figure.basis == "estimate":
+        return f"about {_rounded(figure.value):,} (estimate)"
+    if figure.basis == "at least":
+        return f"at least {figure.value:,}"
+    return f"{figure.value:,} ({_EXACT[figure.basis]})"
+
+
+def _facts(result: Inspection) -> Iterator[tuple[str, str]]:
+    for kind in result.formats:
+        files = f" ({counted(kind.files, 'file')})" * (len(result.formats) > 1)
+        yield "format", f"{kind.format}, {kind.compression or 'not compressed'}{files}"
+    size = "unknown size" if result.bytes is None else format_size(result.bytes)
+    yield "size", f"{counted(result.files, 'shard' if result.made_by else 'file')}, {size}"
+    if result.ignored_files:
+        yield "ignored", f"{listed(result.ignored_files, 3)} (not data)"
+    yield "rows", _figure(result.rows)
+    if result.tokens:
+        yield "tokens", _figure(result.tokens)
+    if result.tokenizer:
+        yield "tokenizer", result.tokenizer
+    for name, counts in result.splits.items():
+        tokens = "" if counts["tokens"] is None else f", {counted(counts['tokens'], 'token')}"
+        yield "split", f"{name}: {counted(counts['rows'] or 0, 'row')}{tokens}"
+    if result.bad_records:
+        yield (
+            "bad",
+            counted(result.bad_records, "record") + " in the sample" * bool(result.sampling),
+        )
+    if result.unreadable_files:
+        yield "bad", f"{counted(result.unreadable_files, 'file')} could not be read to the end"
+    if result.sampling:
+        yield "sample", f"{counted(result.rows_read, 'row')}, from {result.sampling}"
+    if result.sampling or (result.tokens and result.tokens.basis == "estimate"):
+        yield "hint", "--full reads everything and gives exact figures"
+
+
+def _show_columns(result: Inspection) -> None:
+    _line()
+    _line("Columns" + ("" if result.read_all else " (in the rows read)"), "bold")
+    columns = result.columns[:_MOST_COLUMNS]
+    width = min(30, max(len(escaped(_name(column.name))) for column in columns))
+    for number, column in enumerate(columns, 1):
+        kind = column.type[:_LONGEST_TYPE] + "..." * (len(column.type) > _LONGEST_TYPE)
+        nulls = f"  ({column.nulls:,} null)" * bool(column.nulls)
+        line = f"  {number:>2}. {escaped(_name(column.name)):<{width}}  {kind}{nulls}"
+        _line(line, "yellow" if column.problem else "")
+    if len(columns) < len(result.columns):
+        _line(f"  and {len(result.columns) - len(columns):,} more, which --json lists")
+
+
+def _show_lengths(lengths: Lengths, result: Inspection) -> None:
+    estimated = bool(result.sampling) and result.rows.basis != "at least"
+    basis = "exact" if result.read_all else "estimate" if estimated else "in the rows read"
+    _line()
+    _line(f"Length of {_name(lengths.column)} in {lengths.unit} ({basis})", "bold")
+    _line(
+        f"  min {lengths.min:,}, median {lengths.median:,}, mean {lengths.mean:,.1f}, "
+        f"99th percentile {lengths.p99:,}, max {lengths.max:,}"
+    )
+    mark = "\u2588" if sys.stdout.encoding.lower().startswith("utf") else "*"
+    tallest = max(1, *(each.rows for each in lengths.bins))
+    width = len(f"{lengths.bins[-1].high:,}")
+    for each in lengths.bins:
+        bar = mark * -(-_BAR * each.rows // tallest)
+        rows = f"~{_rounded(each.rows):,}" if estimated else f"{each.rows:,}"
+        _line(f"  {each.low:>{width},} to {each.high:>{width},}  {bar:<{_BAR}}  {rows}")
+
+
+def _show_rows(rows: list[Row]) -> None:
+    segments = [segment for row in rows for segment in row.decoded or ()]
+    keys = ['"text" is quoted, special tokens are not'] * any(s.kind == "text" for s in segments)
+    keys += ["trained{...} counts in the loss"] * any(s.trained is not None for s in segments)
+    _line()
+    _line("First rows" + f" ({'; '.join(keys)})" * bool(keys), "bold")
+    for number, row in enumerate(rows, 1):
+        _line(
+            f"  row {number}" + ("" if row.tokens is None else f", {counted(row.tokens, 'token')}")
+        )
+        for name, value in row.values.items():
+            _line(f"    | {_name(name)}: {_quoted(value)}")
+        if row.decoded:
+            _show_styled([("    |", ""), *_marked(row.decoded)])
+
+
+def _marked(segments: list[Segment]) -> Iterator[tuple[str, str]]:
+    """Text is always quoted, so no document can pass for a special token or for a mark."""
+    for trained, run in groupby(segments, lambda segment: bool(segment.trained)):
+        if trained:
+            yield " trained{", "dim"
+        for index, segment in enumerate(run):
+            text, style = segment.text, "green" if trained else ""
+            if segment.kind == "text":
+                text = _quoted(text)
+            elif segment.kind == "gap":
+                text, style = f"... {text} ...", "dim"
+            elif segment.kind == "special":
+                text = text if _PLAIN_TOKEN.fullmatch(text) else f"special({_quoted(text)})"
+                style = f"bold reverse {style or 'cyan'}"
+            yield "" if trained and not index else " ", ""
+            yield text, style
+        if trained:
+            yield "}", "dim"
+
+
+def _show_styled(parts: list[tuple[str, str]]) -> None:
+    if not sys.stdout.isatty():
+        _line("".join(text for text, _ in parts))
+        return
+    from rich.text import Text
+
+    line, encoding = Text(), sys.stdout.encoding
+    for text, style in parts:
+        line.append(escaped(text).encode(encoding, "backslashreplace").decode(encoding), style)
+    console(sys.stdout).print(line, soft_wrap=True)
+
+
+COMMAND = Command(
+    inspect,
+    _show,
+    examples=[
+        "dataprep inspect corpus.jsonl",
+        "dataprep inspect 'crawl/*.gz' --tokenizer openai-community/gpt2",
+        "dataprep inspect out --rows 10 --cut 2000",
+    ],
+    report=_report,
+)

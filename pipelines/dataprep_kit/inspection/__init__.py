@@ -1,0 +1,1 @@
+"""Looking at an input or an output without writing anything."""

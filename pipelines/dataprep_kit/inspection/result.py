@@ -1,0 +1,86 @@
+"""What `inspect` found. Every value is one that JSON can hold."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Figure:
+    value: int
+    # "manifest", "footers" and "counted" are exact.
+    basis: Literal["manifest", "footers", "counted", "estimate", "at least"]
+
+
+@dataclass(frozen=True)
+class FileKind:
+    format: str
+    compression: str | None
+    files: int
+
+
+@dataclass(frozen=True)
+class ColumnFacts:
+    name: str
+    type: str
+    nulls: int  # among the rows read; a missing key counts
+    problem: str | None = None  # why its values fit no one type
+
+
+@dataclass(frozen=True)
+class Bin:
+    low: int
+    high: int  # included
+    rows: int
+
+
+@dataclass(frozen=True)
+class Lengths:
+    column: str
+    unit: Literal["characters", "tokens"]
+    min: int
+    median: int
+    mean: float
+    p99: int
+    max: int
+    bins: list[Bin]
+
+
+@dataclass(frozen=True)
+class Segment:
+    """A run of decoded text, one special token, or a gap where tokens are left out."""
+
+    kind: Literal["text", "special", "ids", "gap"]
+    text: str
+    trained: bool | None = None  # None without a `labels` column
+
+
+@dataclass(frozen=True)
+class Row:
+    values: dict[str, Any]
+    tokens: int | None = None
+    decoded: list[Segment] | None = None
+
+
+@dataclass
+class Inspection:
+    paths: list[str]
+    files: int
+    bytes: int | None  # None for a pipe that was not read to its end
+    formats: list[FileKind]
+    rows: Figure
+    rows_read: int
+    # If false, the columns, bad records and lengths describe only the rows that were read.
+    read_all: bool
+    sampling: str | None  # what was read, if not everything
+    made_by: str | None = None  # the command, for an output
+    tokens: Figure | None = None
+    tokenizer: str | None = None
+    splits: dict[str, dict[str, int | None]] = field(default_factory=dict)
+    columns: list[ColumnFacts] = field(default_factory=list)
+    lengths: Lengths | None = None
+    first_rows: list[Row] = field(default_factory=list)
+    bad_records: int = 0
+    unreadable_files: int = 0
+    problems: list[str] = field(default_factory=list)  # the first few of each of those two
+    ignored_files: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
