@@ -1,11 +1,29 @@
 """URLs as they may be shown and stored."""
 
-from urllib.parse import urlsplit
+import re
+
+# A password may hold a raw "/", which shows as a port that is no number.
+_URL = re.compile(
+    r"(?P<scheme>[a-z][a-z0-9+.-]+://)"
+    r"(?:[^/]*@|[^/:@\[]*:(?!\d*(?:[/?#]|\Z))[^@]*@)?"
+    r"(?P<rest>.*)",
+    re.IGNORECASE | re.DOTALL,
+)
+_URL_IN_TEXT = re.compile(r"""\b[a-z][a-z0-9+.-]{1,20}://[^\s'"]+""", re.IGNORECASE)
+_HEADER_VALUE = re.compile(r"""\b(Bearer|Basic) [^'"]+""")
 
 
 def without_secrets(path: str) -> str:
     """Drop a URL's user, password and query, which may hold credentials."""
-    if "://" not in path:
+    match = _URL.match(path)
+    if match is None or match["scheme"] == "hf://":  # there, "@" and "?" are part of the path
         return path
-    parts = urlsplit(path)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    return match["scheme"] + re.split("[?#]", match["rest"], maxsplit=1)[0]
+
+
+def described(error: BaseException, url: str = "") -> str:
+    """A client library's error as one line, without the credentials that it may quote."""
+    text = str(error).replace(url, without_secrets(url))
+    text = _URL_IN_TEXT.sub(lambda match: without_secrets(match[0]), text)
+    text = " ".join(_HEADER_VALUE.sub(r"\1 ...", text).split())
+    return f"{type(error).__name__}: {text:.300}"

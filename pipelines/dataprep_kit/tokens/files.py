@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,11 +13,14 @@ import msgspec
 from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage import store_for
+from dataprep_kit.storage.hub import quiet_hub
+from dataprep_kit.storage.urls import described, without_secrets
 
 DEFINITION = "tokenizer.json"
 # In order of authority.
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _LAST_RESORT = "generation_config.json"
+_OUT_OF_REACH = "the Hub is offline or out of reach"
 _CONVERT = (
     "If it has only older files, convert them with transformers: "
     "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
@@ -32,7 +34,8 @@ class TokenizerFiles:
     definition: bytes
     bos: str | int | None
     eos: str | int | None
-    watched: dict[str, str | None]  # path: stamp, for all that decided the above
+    watched: dict[str, str | None]  # path: stamp, for all that decided these
+    pad: str | int | None = None
 
     @property
     def definition_digest(self) -> str:
@@ -40,7 +43,7 @@ class TokenizerFiles:
 
     @property
     def digest(self) -> str:
-        return digest_of_value(self.definition_digest, self.bos, self.eos)
+        return digest_of_value(self.definition_digest, self.bos, self.eos, self.pad)
 
 
 def find_tokenizer(name: str, revision: str | None = None) -> TokenizerFiles:
@@ -54,8 +57,10 @@ def find_tokenizer(name: str, revision: str | None = None) -> TokenizerFiles:
             raise DataprepError(f"has no {DEFINITION}", _CONVERT, Place(name))
         return _read(os.path.basename(path), None, definition, partial(os.path.join, folder), [])
     if name.startswith((".", "/", "~")) or name.endswith(".json") or name.count("/") > 1:
-        raise DataprepError("no such tokenizer file or folder", "Check the path.", Place(name))
-    return _from_hub(name, revision)
+        raise DataprepError(
+            "no such tokenizer file or folder", "Check the path.", Place(without_secrets(name))
+        )
+    return from_hub(name, revision)
 
 
 def _read(
@@ -69,7 +74,7 @@ def _read(
     watched = {path: store.stamp(path) for path in (definition, *also_watched)}
     tokens: dict[str, Any] = {}
     for file in (*_SETTINGS, _LAST_RESORT):
-        if len(tokens) == 2:
+        if tokens.keys() >= {"bos", "eos"}:
             break
         if (path := locate(file)) is None:
             continue
@@ -78,11 +83,12 @@ def _read(
             settings = msgspec.json.decode(store.read(path) or b"{}", type=dict[str, Any])
         except (msgspec.DecodeError, UnicodeDecodeError):
             settings = _lenient_settings(path)
-        for role in ("bos", "eos"):
+        for role in ("bos", "eos", "pad"):
             if (token := _token_in(settings, role)) is not None:
                 tokens.setdefault(role, token)
     content = store.read(definition) or b""
-    return TokenizerFiles(name, revision, content, tokens.get("bos"), tokens.get("eos"), watched)
+    bos, eos, pad = map(tokens.get, ("bos", "eos", "pad"))
+    return TokenizerFiles(name, revision, content, bos, eos, watched, pad)
 
 
 def _lenient_settings(path: str) -> dict[str, Any]:
@@ -106,29 +112,74 @@ def _token_in(settings: dict[str, Any], role: str) -> str | int | None:
     return token if isinstance(token, str | int) and token != "" else None
 
 
-def _from_hub(name: str, revision: str | None) -> TokenizerFiles:
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    download = partial(_download, name, revision)
-    with disable_progress_bars(), ThreadPoolExecutor(len(_SETTINGS) + 2) as pool:
-        files = (DEFINITION, *_SETTINGS, _LAST_RESORT)
-        downloads = {file: pool.submit(download, file) for file in files}
-    definition = downloads[DEFINITION].result()
+def from_hub(name: str, revision: str | None, with_settings: bool = True) -> TokenizerFiles:
+    try:
+        definition = _download(name, revision, DEFINITION)
+    except _NoAnswer as silence:
+        raise _not_cached(name, DEFINITION, str(silence)) from None
     if definition is None:
         raise DataprepError(f"has no {DEFINITION} on the Hub", _CONVERT, Place(name))
     snapshot = os.path.dirname(definition)
     # Another tool may move this branch in the cache, which an up-to-date check must notice.
     branch = os.path.normpath(os.path.join(snapshot, "..", "..", "refs", revision or "main"))
-    commit = os.path.basename(snapshot)
-    return _read(name, commit, definition, lambda file: downloads[file].result(), [branch])
+    settings = _HubSettings(name, revision, os.path.basename(snapshot))
+    locate = settings.locate if with_settings else lambda file: None
+    files = _read(name, settings.commit, definition, locate, [branch])
+    # Many models lack the other files, but this one is the usual word on the EOS.
+    if (reason := settings.unknown.get(_SETTINGS[0])) and files.eos is not None:
+        raise _not_cached(name, _SETTINGS[0], reason)
+    return files
+
+
+class _NoAnswer(Exception):
+    """Nothing says whether the model has the file. The argument is the reason."""
+
+
+class _HubSettings:
+    """Fetched one by one, in order of authority.
+
+    So a failure never leaves a lesser file in the cache, for an offline run to take its EOS from.
+    """
+
+    def __init__(self, name: str, revision: str | None, commit: str) -> None:
+        self._name = name
+        self._revision = revision
+        self.commit = commit
+        self.unknown: dict[str, str] = {}  # file: why
+
+    def locate(self, file: str) -> str | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self._name, file, revision=self.commit)
+        if cached is not None:  # or else a mark that the commit has no such file
+            return cached if isinstance(cached, str) else None
+        if _OUT_OF_REACH in self.unknown.values():
+            return None
+        try:
+            path = _download(self._name, self._revision, file)
+        except _NoAnswer as silence:
+            self.unknown[file] = str(silence)
+            return None
+        if path and os.path.basename(os.path.dirname(path)) != self.commit:
+            cause = "changed on the Hub while it was being fetched"
+            raise DataprepError(cause, "Run the command again.", Place(self._name))
+        return path
+
+
+def _not_cached(name: str, file: str, reason: str) -> DataprepError:
+    cause = f"is not a local path, its {file} is not in the Hugging Face cache, and {reason}"
+    fix = "Check the name, the network and HF_HUB_OFFLINE, or give a local folder."
+    return DataprepError(cause, fix, Place(name))
 
 
 def _download(name: str, revision: str | None, file: str) -> str | None:
     """The file's path in the Hugging Face cache, or None if the model has no such file."""
     from huggingface_hub import errors, hf_hub_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     try:
-        return hf_hub_download(name, file, revision=revision)
+        with disable_progress_bars(), quiet_hub():
+            return hf_hub_download(name, file, revision=revision)
     except errors.GatedRepoError:
         cause = "is a gated model, and you have no access"
         fix = (
@@ -141,15 +192,20 @@ def _download(name: str, revision: str | None, file: str) -> str | None:
         fix = "Check the name. For a private model, run `hf auth login` or set HF_TOKEN."
     except errors.LocalEntryNotFoundError as error:
         status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
-        # With no answer from the Hub, a cached model has the files that are in the cache.
-        if file != DEFINITION and status in (None, 403, 404):
+        reason = f"the Hub answered {status}" if status else _OUT_OF_REACH
+        if file != DEFINITION and status == 404:  # as a mirror says it
             return None
-        reason = f"the Hub answered {status}" if status else "the Hub is offline or out of reach"
-        cause = f"is not a local path, its {file} is not in the Hugging Face cache, and {reason}"
-        fix = "Check the name, the network and HF_HUB_OFFLINE, or give a local folder."
+        if status in (None, 403):
+            raise _NoAnswer(reason) from None
+        raise _not_cached(name, file, reason) from None
     except errors.EntryNotFoundError:
         return None
     except errors.HfHubHTTPError as error:
         cause = f"the Hub answered {error.response.status_code} for its {file}"
         fix = "Check HF_TOKEN, or try again later."
+    except Exception as error:  # the HTTP client's own types, which differ between versions
+        if getattr(error, "filename", None):
+            raise
+        cause = f"its {file} could not be fetched ({described(error)})"
+        fix = "Check the network and HF_TOKEN, or try again later."
     raise DataprepError(cause, fix, Place(name))

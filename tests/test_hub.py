@@ -1,0 +1,316 @@
+"""Datasets and tokenizers from a local stand-in for the Hub, and files over plain HTTP."""
+
+import gzip
+import io
+import json
+import random
+import shutil
+import sys
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import dataprep_kit
+from dataprep_kit.storage import store_for
+from dataprep_kit.storage.urls import without_secrets
+from hub import DROP, PASSWORD, SPECIAL, TOKEN, Hub, Repo, tiny_tokenizer
+from support import cli, documents, jsonl, manifest, parquet_table, read, refusal, write
+
+DATASET = "hf://datasets/org/data"
+TEXTS = documents(60)
+# huggingface_hub pauses for 23 seconds in all before it gives up.
+NO_PAUSES = "import time\n_sleep = time.sleep\ntime.sleep = lambda s: _sleep(min(s, 0.01))\n"
+
+
+def parquet(columns, **options):
+    buffer = io.BytesIO()
+    pq.write_table(pa.table(columns), buffer, **options)
+    return buffer.getvalue()
+
+
+def noise(count):
+    """Texts of 1,000 characters that compress only by half."""
+    rng = random.Random(0)
+    return [rng.randbytes(500).hex() for _ in range(count)]
+
+
+@pytest.fixture(scope="module")
+def definition():
+    return tiny_tokenizer()
+
+
+@pytest.fixture
+def hub(definition):
+    data = {
+        "README.md": b"# Not data\n",
+        ".gitattributes": b"*.parquet filter=lfs\n",
+        "data/part-2.parquet": parquet({"text": TEXTS[:20]}),
+        "data/part-10.parquet": parquet({"text": TEXTS[20:40]}),
+        "extra/more.jsonl.gz": gzip.compress(jsonl(TEXTS[40:])),
+    }
+    model = {
+        "tokenizer.json": definition,
+        "tokenizer_config.json": json.dumps({"eos_token": SPECIAL[0]}).encode(),
+        "config.json": b'{"eos_token_id": 1}',
+    }
+    server = Hub({"datasets/org/data": Repo(data), "org/model": Repo(model)})
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def run(hub, tmp_path):
+    write(tmp_path / "site/sitecustomize.py", NO_PAUSES)
+    base = hub.environment(tmp_path / "hf") | {"PYTHONPATH": str(tmp_path / "site")}
+
+    def run(*arguments, fails=None, **variables):
+        result = cli(*arguments, env=base | variables, cwd=tmp_path)
+        assert TOKEN not in result.stdout + result.stderr
+        if fails is None:
+            assert (result.returncode, result.stderr) == (0, "")
+        else:
+            assert result.returncode == 2 and fails in result.stderr, result.stderr
+            assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1
+        return result.stdout
+
+    return run
+
+
+@pytest.fixture
+def convert(run, tmp_path):
+    def convert(source, output="out", **options):
+        run("convert", source, "-o", output, "--workers", 0, **options)
+        if "fails" in options:
+            assert not (tmp_path / output / "_manifest.json").exists()
+            return None
+        return parquet_table(tmp_path / output)["text"].to_pylist()
+
+    return convert
+
+
+@pytest.fixture
+def tokenize(run, tmp_path):
+    write(tmp_path / "in.jsonl", jsonl(TEXTS))
+
+    def tokenize(output="out", *flags, name="org/model", **options):
+        quick = ["--workers", 0, "--engine", "reference", "--json"]
+        done = run(
+            "tokenize", "in.jsonl", "-o", output, "--tokenizer", name, *quick, *flags, **options
+        )
+        return json.loads(done)
+
+    return tokenize
+
+
+@pytest.fixture
+def web(hub, monkeypatch):
+    """The URL of the plain files, for tests that run in this process."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr("dataprep_kit.storage.web._PAUSES", (0,))
+    return f"{hub.url}/files"
+
+
+def suffix(folder):
+    return manifest(folder)["tokenizer"]["suffix"]
+
+
+def stored_anywhere(folder, secret):
+    return any(secret.encode() in path.read_bytes() for path in folder.rglob("*") if path.is_file())
+
+
+def test_a_dataset_is_its_data_files_in_order_and_a_rerun_fetches_only_changes(
+    hub, run, convert, tmp_path
+):
+    run("convert", DATASET, "-o", "out", "--workers", 1)
+    assert parquet_table(tmp_path / "out")["text"].to_pylist() == TEXTS
+    assert not [seen for seen in hub.requests if seen.path.endswith(("README.md", "attributes"))]
+    assert not list((tmp_path / "hf").rglob("*.parquet"))
+    hub.requests.clear()
+    assert convert(DATASET) == TEXTS
+    assert not [seen for seen in hub.requests if "/resolve/" in seen.path]
+    hub.repos["datasets/org/data"].files["extra/more.jsonl.gz"] = gzip.compress(jsonl(["new"]))
+    assert convert(DATASET) == [*TEXTS[:40], "new"]
+
+
+def test_a_glob_lists_its_folder_a_few_times_however_many_files_match(hub, convert):
+    files = hub.repos["datasets/org/data"].files
+    files |= {f"many/{number}.jsonl": jsonl([text]) for number, text in enumerate(TEXTS)}
+    assert convert(f"{DATASET}@main/m?ny/*.jsonl") == TEXTS
+    assert sum("/api/" in seen.path for seen in hub.requests) < 15
+    assert sum("/resolve/" in seen.path for seen in hub.requests) == len(TEXTS)
+
+
+@pytest.mark.parametrize("name", ["big.parquet", "big.jsonl.gz"])
+def test_a_large_file_comes_once_in_few_requests(hub, convert, name):
+    texts = noise(20_000)
+    if name == "big.parquet":
+        data = parquet({"text": texts}, row_group_size=200, compression="zstd")
+    else:
+        data = gzip.compress(jsonl(texts), 1)
+    hub.repos["datasets/org/data"].files[name] = data
+    assert convert(f"{DATASET}/{name}") == texts
+    assert len(hub.requests) < 30 and hub.bytes_sent < 1.2 * len(data)
+
+
+def test_what_is_missing_on_the_hub_is_named(convert):
+    convert("hf://datasets/org/typo", fails="hf://datasets/org/typo: no such repository")
+    convert(f"{DATASET}@v9", fails="no such revision")
+    convert(f"{DATASET}/*.csv", fails="matches no file")
+    convert(DATASET, fails="Unset HF_HUB_OFFLINE", HF_HUB_OFFLINE="1")
+
+
+def test_a_gated_dataset_needs_a_token_which_is_never_stored(hub, convert, tmp_path):
+    hub.repos["datasets/org/data"].gated = True
+    convert(DATASET, fails="is gated")
+    assert convert(DATASET, HF_TOKEN=TOKEN) == TEXTS
+    assert not stored_anywhere(tmp_path / "out", TOKEN)
+
+
+@pytest.mark.parametrize(("name", "fault"), [("a.parquet", 500), ("a.jsonl.gz", DROP)])
+def test_a_fault_in_mid_read_is_an_error_and_the_next_run_succeeds(hub, convert, name, fault):
+    texts = noise(6000)
+    data = parquet({"text": texts}) if name == "a.parquet" else gzip.compress(jsonl(texts), 1)
+    hub.repos["datasets/org/data"].files[name] = data
+    hub.fault = lambda seen: fault if 0 < seen.start < len(data) // 2 else None
+    convert(f"{DATASET}/{name}", fails=f"{DATASET}/{name}: cannot be read")
+    hub.fault = lambda seen: None
+    assert convert(f"{DATASET}/{name}") == texts
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_http_reads_with_or_without_ranges_and_notices_a_change(hub, web, tmp_path, ranges):
+    hub.ranges = ranges
+    hub.plain = {"a b.parquet": parquet({"text": TEXTS}), "é.jsonl": jsonl(["old"]), "0.jsonl": b""}
+    urls = [f"{web}/{name}" for name in hub.plain]
+    for last in ("old", "new"):
+        hub.plain["é.jsonl"] = jsonl([last])
+        dataprep_kit.convert(urls, tmp_path / "out", workers=0)
+        assert parquet_table(tmp_path / "out")["text"].to_pylist() == [*TEXTS, last]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_http_cut_short_at_a_line_end_is_not_a_shorter_dataset(hub, web, tmp_path, ranges):
+    hub.ranges, hub.plain = ranges, {"a.jsonl": jsonl(["same"] * 1000)}
+    hub.fault = lambda seen: DROP
+    assert "a.jsonl: cannot be read" in refusal(read, f"{web}/a.jsonl", tmp_path, exit_code=2)
+
+
+def test_http_tries_again_after_a_passing_fault(hub, web, tmp_path):
+    hub.plain = {"a.jsonl": jsonl(TEXTS)}
+    hub.fault = lambda seen: {1: 503, 3: DROP}.get(len(hub.requests))
+    assert read(f"{web}/a.jsonl", tmp_path)["text"].to_pylist() == TEXTS
+
+
+def test_http_replaced_between_two_ranges_is_refused(hub, web):
+    hub.plain = {"a.txt": b"a" * 2_000_000}
+    with store_for(web).open(f"{web}/a.txt") as file:
+        assert file.read(3) == b"aaa"
+        hub.plain["a.txt"] = b"b" * 2_000_000
+        assert "changed on the server" in refusal(file.read, exit_code=2)
+
+
+def test_a_password_or_a_signature_reaches_no_output_or_message(hub, web, tmp_path):
+    hub.needs_password, hub.plain = True, {"a.jsonl": jsonl(TEXTS), "bad.jsonl": b"{}\n{oops\n"}
+    secret = web.replace("://", f"://me:{PASSWORD}@") + "/{}?signature=" + PASSWORD
+    inputs = [secret.format(name) for name in hub.plain]
+    summary = dataprep_kit.convert(inputs, tmp_path / "out", workers=0, on_error="skip")
+    assert summary.rejected == 1 and not stored_anywhere(tmp_path / "out", PASSWORD)
+    said = [str(summary), str(dataprep_kit.inspect(inputs)), refusal(read, inputs[1], tmp_path)]
+    for url, cause in [
+        (secret.format("absent.jsonl"), "no such file"),
+        (inputs[0].replace("me:", "you:"), "401"),
+        (inputs[0].replace("@", "/x@"), "%2F"),
+    ]:
+        said.append(refusal(read, url, tmp_path, exit_code=2))
+        assert cause in said[-1]
+    hub.stop()
+    said.append(refusal(read, inputs[0], tmp_path, exit_code=2))
+    assert "refused" in said[-1] and PASSWORD not in str(said)
+
+
+@pytest.mark.parametrize(
+    ("url", "shown"),
+    [
+        ("https://me:p@ss@host:80/a@b.txt?key=1#x", "https://host:80/a@b.txt"),
+        ("https://me:p/s#s@host/a", "https://host/a"),
+        ("http://[::1]:80/a@b", "http://[::1]:80/a@b"),
+        ("hf://datasets/a/b@v1/part-?.csv", "hf://datasets/a/b@v1/part-?.csv"),
+        ("odd/name://a?b", "odd/name://a?b"),
+    ],
+)
+def test_urls_are_shown_without_secrets(url, shown):
+    assert without_secrets(url) == shown
+
+
+def test_a_missing_package_is_named(hub, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "paramiko", None)
+    url = hub.url.replace("http://", f"sftp://me:{PASSWORD}@") + "/a.jsonl"
+    message = refusal(read, url, tmp_path, exit_code=2)
+    assert "package 'paramiko'" in message and PASSWORD not in message
+
+
+def test_a_tokenizer_is_fetched_quietly_and_a_rerun_makes_no_request(hub, tokenize, tmp_path):
+    assert tokenize()["status"] == "written"
+    made_with = manifest(tmp_path / "out")["tokenizer"]
+    assert (made_with["revision"], made_with["suffix"]) == (hub.repos["org/model"].commit, [0])
+    hub.requests.clear()
+    assert tokenize()["status"] == "up to date" and hub.requests == []
+
+
+def test_a_gated_model_needs_a_token_which_is_never_shown(hub, tokenize, tmp_path):
+    hub.repos["org/model"].gated = True
+    tokenize(fails="org/model: is a gated model")
+    tokenize(fails="HF_TOKEN", HF_TOKEN=f"{TOKEN}\v!")  # as pasted badly
+    tokenize(HF_TOKEN=TOKEN)
+    assert suffix(tmp_path / "out") == [0] and not stored_anywhere(tmp_path / "out", TOKEN)
+
+
+def test_an_unknown_model_or_revision_is_named(tokenize):
+    tokenize(name="org/typo", fails="org/typo: is neither a local path nor a model")
+    tokenize("out", "--revision", "v9", fails="has no revision 'v9'")
+
+
+def test_offline_or_down_works_from_a_warm_cache_only(hub, tokenize, tmp_path):
+    tokenize(fails="not in the Hugging Face cache", HF_HUB_OFFLINE="1")
+    assert hub.requests == []
+    tokenize()
+    hub.requests.clear()
+    tokenize("offline", HF_HUB_OFFLINE="1")
+    assert hub.requests == []
+    hub.stop()
+    tokenize("down")
+    assert (
+        manifest(tmp_path / "offline") == manifest(tmp_path / "down") == manifest(tmp_path / "out")
+    )
+    tokenize("cold", fails="out of reach", HF_HOME=str(tmp_path / "cold-cache"))
+
+
+@pytest.mark.parametrize("fault", [500, 403, DROP])
+def test_a_fault_on_a_settings_file_never_changes_the_eos(hub, tokenize, tmp_path, fault):
+    hub.fault = lambda seen: fault if seen.path.endswith("/tokenizer_config.json") else None
+    tokenize(fails="tokenizer_config.json")
+    tokenize(fails="org/model", HF_HUB_OFFLINE="1")  # nor does the cache that this left
+    hub.fault = lambda seen: None
+    tokenize()
+    assert suffix(tmp_path / "out") == [0]
+
+
+def test_a_tokenizer_changed_under_its_name_is_noticed(hub, tokenize, tmp_path):
+    tokenize()
+    hub.repos["org/model"].files["tokenizer.json"] = tiny_tokenizer(300)
+    tokenize("second")
+    assert manifest(tmp_path / "second")["tokenizer"]["vocab_size"] == 300
+    tokenize(fails="--tokenizer was org/model (content")
+
+
+def test_inspect_fetches_the_tokenizer_that_a_manifest_names(hub, run, tokenize, tmp_path):
+    tokenize()
+    shutil.rmtree(tmp_path / "out/.dataprep")
+    shutil.rmtree(tmp_path / "hf")
+    hub.requests.clear()
+    assert SPECIAL[0] in run("inspect", "out")
+    commit = hub.repos["org/model"].commit
+    assert {seen.path for seen in hub.requests if "/resolve/" in seen.path} == {
+        f"/org/model/resolve/{commit}/tokenizer.json"
+    }
