@@ -74,19 +74,21 @@ _TABLE = (
     Format(
         "mds",
         "mds",
-        "MdsReader",
+        "mds_tokens.MdsTokenReader",
         "MdsWriter",
         extensions=(".mds",),
         markers=("index.json",),
         lister="members",
+        token_writer="mds_tokens.MdsTokenWriter",
     ),
     Format(
         "webdataset",
         "webdataset",
-        "WebDatasetReader",
+        "webdataset_tokens.WebDatasetTokenReader",
         "WebDatasetWriter",
         extensions=(".tar", ".tgz"),
         magic=rb".{257}ustar[\0 ][0 ][0\0]",
+        token_writer="webdataset_tokens.WebDatasetTokenWriter",
     ),
     Format(
         "megatron",
@@ -95,6 +97,22 @@ _TABLE = (
         "MegatronWriter",
         extensions=(".bin",),
         companion=".idx",
+    ),
+    Format(
+        "nanotron",
+        "nanotron",
+        "NanotronReader",
+        "NanotronWriter",
+        extensions=(".ds",),
+        companion=".ds.index",
+    ),
+    # Its files end in .bin too, so they are known by their header.
+    Format(
+        "llmc",
+        "llmc",
+        "LlmcReader",
+        "LlmcWriter",
+        magic=rb"(\x88\xd8\x34\x01\x01|\xa1\xd9\x34\x01\x07)\0{3}.{4}\0{1012}",
     ),
 )
 FORMATS = {entry.name: entry for entry in _TABLE}
@@ -113,4 +131,6 @@ def extension_of(name: str) -> str:
 
 
 def format_by_name(name: str) -> Format | None:
+    if name.lower().endswith((".mds.br", ".mds.snappy")):  # codecs that only its reader undoes
+        return FORMATS["mds"]
     return _BY_EXTENSION.get(extension_of(name))

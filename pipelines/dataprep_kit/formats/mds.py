@@ -53,6 +53,7 @@ if TYPE_CHECKING:
 
 _LARGEST_SETTINGS = 1 << 24
 _SNAPPY_EXPANSION = 32  # the format cannot reach this
+_MANY_SAMPLES = 10**9
 
 
 def members(folder: str) -> list[str] | None:
@@ -201,6 +202,16 @@ class MdsReader(Reader):
 @dataclass(frozen=True)
 class MdsWriter(Writer):
     largest_shard = 4 * 10**9  # offsets have 32 bits
+
+    @staticmethod
+    def advice(rows: int) -> list[str]:
+        if rows < _MANY_SAMPLES:
+            return []
+        return [
+            f"MosaicML's reader takes 8 bytes a sample on every rank, so {rows:,} samples need "
+            f"{8 * rows / 2**30:,.0f} GiB on each; use a longer --seq-len, put fewer samples in "
+            "each dataset, or read it with dataprep_kit.open_dataset"
+        ]
 
     @property
     def suffixes(self) -> tuple[str, ...]:

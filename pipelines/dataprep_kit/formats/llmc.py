@@ -1,0 +1,137 @@
+"""The files of llm.c and modded-nanogpt: a header of 256 int32, then the ids end to end."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import IO, TYPE_CHECKING, Any
+
+from dataprep_kit.errors import DataprepError, bad_data
+from dataprep_kit.formats.arrow_buffers import offsets_of
+from dataprep_kit.formats.base import (
+    TOKEN_COLUMN,
+    Block,
+    Encoded,
+    InputFile,
+    Parsed,
+    Piece,
+    Reader,
+    Span,
+    Writer,
+)
+from dataprep_kit.formats.token_rows import as_lists, flat, runs, token_output
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.output.manifest import MANIFEST
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.rows import Rows
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    from dataprep_kit.output.manifest import Tokens
+
+HEADER = struct.Struct("<3i1012x")  # magic, version, token count
+_KINDS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
+
+
+@dataclass(frozen=True)
+class LlmcWriter(Writer):
+    holds_columns = holds_labels = False
+    delimiter_first = True
+    largest_shard = 4 * 10**9  # 2 billion ids of two bytes, and the count is an int32
+    token_dtypes = ("uint16", "uint32")
+
+    @staticmethod
+    def token_dtype(vocab_size: int) -> str:
+        return "uint16" if vocab_size <= 2**16 else "uint32"
+
+    @property
+    def suffixes(self) -> tuple[str, ...]:
+        return (".bin",)
+
+    def encode(self, rows: Rows, label: str) -> Encoded:
+        return Encoded(flat(rows, TOKEN_COLUMN)[0].view(np.uint8).data)
+
+    def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:
+        assert self.tokens
+        (sink,) = sinks
+        count = sum(block.size for block in blocks) // np.dtype(self.tokens.dtype).itemsize
+        if count >= 2**31:
+            cause = f"an llmc shard would hold {count:,} tokens, and its header counts below 2^31"
+            raise DataprepError(cause, "Raise --shards, or lower --rows-per-shard.")
+        sink.write(HEADER.pack(*_KINDS[self.tokens.dtype], count))
+        for block in blocks:
+            block.copy_to(sink)
+
+
+class LlmcReader(Reader):
+    """The file marks no rows. They follow from the manifest's length, or from its delimiter."""
+
+    unit = "sequence"
+
+    def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
+        if (output := token_output(file.path)) is None:
+            cause = "an llmc file does not say where its rows start"
+            raise bad_data(cause, f"Keep it beside the {MANIFEST} that dataprep wrote with it.")
+        tokens, shard = output.tokens, output.shard(file.path)
+        header = file.stream.read(HEADER.size)
+        if tokens.dtype not in _KINDS or len(header) < HEADER.size:
+            raise _damaged()
+        if HEADER.unpack(header) != (*_KINDS[tokens.dtype], shard.tokens):
+            raise _damaged()
+        if not tokens.seq_len and not tokens.prefix:
+            raise _unmarked("its documents have no delimiter")
+        rows = 0
+        for ids, lengths in self._rows(file.stream, tokens, shard.tokens or 0):
+            offsets, rows = offsets_of(lengths), rows + len(lengths)
+            for run in runs(lengths * ids.itemsize, self.settings.piece_size):
+                data = ids[offsets[run.start] : offsets[run.stop]].tobytes()
+                yield Piece.of(data, (tokens.dtype, lengths[run].astype("<i4").tobytes()))
+        if rows > shard.rows and not tokens.seq_len:
+            raise _unmarked("its delimiter also occurs inside documents")
+        if rows != shard.rows or file.stream.read(1):
+            raise _damaged()
+
+    def _rows(
+        self, stream: IO[bytes], tokens: Tokens, count: int
+    ) -> Iterator[tuple[NDArray[Any], NDArray[np.int64]]]:
+        """The ids of whole rows, with their lengths."""
+        held = np.zeros(0, tokens.dtype)
+        while count:
+            # Growing with what is held keeps the time linear in a very long document.
+            wanted = min(count, max(self.settings.piece_size // held.itemsize, len(held)))
+            if len(data := stream.read(wanted * held.itemsize)) < wanted * held.itemsize:
+                raise _damaged()
+            count -= wanted
+            held = np.concatenate([held, np.frombuffer(data, tokens.dtype)])
+            starts = _starts(held, tokens)
+            if not len(starts) or starts[0]:
+                raise _damaged()
+            if not count:
+                starts = np.append(starts, len(held))
+            yield held[: starts[-1]], np.diff(starts)
+            held = held[starts[-1] :]
+
+    def parse(self, piece: Piece) -> Iterator[Parsed]:
+        dtype, lengths = piece.context
+        ids = as_lists(np.frombuffer(piece.data, dtype), np.frombuffer(lengths, "<i4"))
+        yield Parsed.of_table(pa.table({TOKEN_COLUMN: ids}))
+
+
+def _starts(ids: NDArray[Any], tokens: Tokens) -> NDArray[np.int64]:
+    if tokens.seq_len:
+        return np.arange(0, len(ids), tokens.seq_len)
+    starts = np.arange(0)
+    for place, token in enumerate(tokens.prefix):
+        found = np.flatnonzero(ids[place:] == token)
+        starts = np.intersect1d(starts, found, assume_unique=True) if place else found
+    return starts
+
+
+def _damaged() -> DataprepError:
+    return bad_data(f"it does not match its {MANIFEST}", "Download or copy both again.")
+
+
+def _unmarked(reason: str) -> DataprepError:
+    return bad_data(f"its rows cannot be told apart: {reason}", "Tokenize the text again.")

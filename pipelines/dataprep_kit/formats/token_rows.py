@@ -1,0 +1,74 @@
+"""What the token layouts share: rows as flat arrays, and what a shard's manifest says of it."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+from dataprep_kit.formats.arrow_buffers import list_lengths, offsets_of
+from dataprep_kit.formats.base import BATCH_ROWS
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.output.manifest import MANIFEST, Manifest, Shard, Tokens, read_manifest
+from dataprep_kit.storage import store_for
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import single_array
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_SHARD_NAME = re.compile(r"(part-|data-|shard\.)\d{6,}\.\w+")
+
+
+def flat(rows: Rows, name: str) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """A list column's values end to end, and each row's length."""
+    lists = single_array(rows.table[name])
+    return lists.flatten().to_numpy(), list_lengths(lists)
+
+
+def as_lists(values: NDArray[Any], lengths: NDArray[Any]) -> pa.Array:
+    return pa.ListArray.from_arrays(offsets_of(lengths).astype(np.int32), values)
+
+
+def runs(sizes: NDArray[Any], piece_size: int) -> Iterator[slice]:
+    """Adjacent rows of these sizes, about `piece_size` at a time."""
+    for start in range(0, len(sizes), BATCH_ROWS):
+        pieces = offsets_of(sizes[start : start + BATCH_ROWS])[:-1] // piece_size
+        for first, end in pairwise([0, *(np.flatnonzero(np.diff(pieces)) + 1), len(pieces)]):
+            yield slice(start + int(first), start + int(end))
+
+
+@dataclass(frozen=True)
+class TokenOutput:
+    """A dataprep output of tokens, or one split of it."""
+
+    folder: str
+    manifest: Manifest
+    tokens: Tokens
+    shards: Mapping[str, Shard]  # by the name of the first file
+
+    def shard(self, path: str) -> Shard:
+        return self.shards[os.path.basename(path)]
+
+
+def token_output(path: str) -> TokenOutput | None:
+    """The output that has this file as a shard of tokens, if there is one."""
+    folder, name = os.path.split(path)
+    if not _SHARD_NAME.fullmatch(name):
+        return None
+    stamp = store_for(path).stamp(os.path.join(folder, MANIFEST))
+    output = None if stamp is None else _read(folder or ".", stamp)
+    return output if output and name in output.shards else None
+
+
+@lru_cache(maxsize=4)
+def _read(folder: str, stamp: str) -> TokenOutput | None:
+    manifest = read_manifest(folder, foreign_ok=True)
+    if manifest is None or manifest.tokenizer is None:
+        return None
+    shards = {shard.files[0].name: shard for shard in manifest.shards}
+    return TokenOutput(folder, manifest, manifest.tokenizer, shards)
