@@ -48,6 +48,11 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "split", f"{name}: {_amount(counts['rows'], counts['tokens'])}"
     for reason, count in summary.dropped.items():
         yield "left out", f"{counted(count, 'row')}: {reason}"
+    for reason, count in summary.dropped_tokens.items():
+        yield "left out", f"{counted(count, 'token')}: {reason}"
+    if summary.padding and summary.tokens:
+        share = summary.padding / summary.tokens
+        yield "padding", f"{counted(summary.padding, 'token')} ({share:.3%})"
     if summary.tasks_reused and summary.status == "written":
         total = summary.tasks_run + summary.tasks_reused
         yield "reused", f"{summary.tasks_reused:,} of {counted(total, 'task')} from earlier runs"
@@ -56,6 +61,4 @@ def _facts(summary: Summary) -> Iterator[tuple[str, str]]:
 
 
 def _amount(rows: int, tokens: int | None) -> str:
-    if tokens is None:
-        return counted(rows, "row")
-    return f"{counted(rows, 'document')}, {counted(tokens, 'token')}"
+    return counted(rows, "row") + ("" if tokens is None else f", {counted(tokens, 'token')}")

@@ -25,9 +25,15 @@ class Case:
         self.source = write(folder / "in.jsonl", jsonl(documents(130)) + b"{broken\n")
         self.out = folder / "out"
         self.counter = folder / "steps"
+        self.options = {"shard_size": "20KB", "on_error": "skip"}
+
+    @property
+    def flags(self):
+        named = ((name.replace("_", "-"), value) for name, value in self.options.items())
+        return [f"--{name}" if value is True else f"--{name}={value}" for name, value in named]
 
     def arguments(self, workers):
-        options = ["--tokenizer", self.tokenizer, "--shard-size", "20KB", "--on-error", "skip"]
+        options = ["--tokenizer", self.tokenizer, *self.flags]
         return ["tokenize", self.source, "-o", self.out, *options, "--workers", workers, "--json"]
 
     def environment(self, fault):
@@ -39,7 +45,7 @@ class Case:
         return cli(*self.arguments(workers), env=self.environment(fault))
 
     def finish(self, output=None):
-        options = {"shard_size": "20KB", "on_error": "skip", "workers": 0}
+        options = self.options | {"workers": 0}
         return dataprep_kit.tokenize(
             self.source, output or self.out, tokenizer=self.tokenizer, **options
         )
@@ -88,6 +94,21 @@ def test_sigkill_at_every_step(role, replacing, case):
         assert not left_behind(case)
     assert step > 8
     assert snapshot(case.out) == expected
+
+
+@pytest.mark.parametrize("role", ["driver", "worker"])
+def test_sigkill_in_every_phase_of_packing(role, case):
+    case.options |= {"seq_len": 64, "shuffle": True, "dedup": True, "shards": 2}
+    expected = case.clean()
+    for step in count(3, 3):
+        shutil.rmtree(case.out, ignore_errors=True)
+        if case.crash(f"{role} SIGKILL {step}").returncode == 0:
+            break
+        resumed = case.finish()
+        assert snapshot(case.out) == expected, step
+        assert resumed.tasks_run == 0 or step < 6
+        assert not left_behind(case)
+    assert step > 20
 
 
 def test_a_history_of_crashes_makes_progress_and_totals_count_the_whole_job(case):

@@ -20,6 +20,9 @@ def arrangement(options: BuildOptions, writer: type[Writer], tokens: bool) -> Ar
     if options.seq_len and options.columns:
         fix = "Leave one of them out."
         raise DataprepError("--seq-len mixes documents, so --columns cannot be kept", fix)
+    if options.dedup and options.limit and options.split:
+        fix = "Run --dedup with --limit first, and --split on its output."
+        raise DataprepError("--dedup, --limit and --split cannot all be given", fix)
     usual_rows = writer.rows_per_shard if options.seq_len and not options.shards else None
     wanted = Arrangement(
         dedup=options.dedup,

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from dataprep_kit.stages import Stage
 
 _SMALLEST_PIECE = 16_000
+_FILTERS = ("where", "sample", "limit", "min_chars", "max_chars", "columns")
 _SPLIT_NAME = re.compile(r"[A-Za-z0-9]\w*", re.ASCII)
 
 
@@ -185,6 +186,7 @@ class Pipeline:
             resources=Resources.choose(options.workers, memory),
             reading=reading,
             max_skipped=_max_skipped(options.max_skipped),
+            check_disk=options.check_disk,
             overwrite=options.overwrite,
             dry_run=options.dry_run,
             progress=progress_for(options.progress),
@@ -215,6 +217,9 @@ class Pipeline:
         shaping = {n: v["digest"] if isinstance(v, dict) else v for n, v in shaping.items()}
         if tokens and self._options.seq_len:
             tokens = msgspec.structs.replace(tokens, seq_len=self._options.seq_len)
+        wanted = self._arrangement
+        if wanted and tokens and tokens.chat and self._options.packing is None:
+            wanted = replace(wanted, best_fit=True)
         select = Select(kept, self._renames, tuple(made))
         return Job(
             key=digest_of_value(self.request.command, shaping, versions, distinct),
@@ -222,9 +227,10 @@ class Pipeline:
             stages=(*self._early_stages, *text_stages, *self._late_stages, *stages, select),
             writer=self.writer_class(self._compression, tokens, **(writer_options or {})),
             shard_size=self._shard_size,
+            keeps_most=not any(getattr(self._options, name) for name in _FILTERS),
             skip_bad_records=self._options.on_error == "skip",
             limit=None if self._options.dedup else self._options.limit,
-            arrangement=self._arrangement,
+            arrangement=wanted,
             tokens=tokens,
             splits=tuple(self._splits),
             libraries=versions,

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+from dataprep_kit.arranging.arrange import arrange, check_disk, expected_size, scanning_job
+from dataprep_kit.arranging.phases import SpillLost
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.jobs.commit import Commit
 from dataprep_kit.jobs.executor import Executor
@@ -15,7 +17,7 @@ from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import JobMaker, Request
 from dataprep_kit.jobs.run_task import Terms
 from dataprep_kit.jobs.scan import Scan
-from dataprep_kit.jobs.sharding import BlockStore
+from dataprep_kit.jobs.sharding import BlockStore, Sharder
 from dataprep_kit.jobs.shortcuts import Shortcuts
 from dataprep_kit.jobs.worker import StartOver
 from dataprep_kit.output.manifest import Manifest
@@ -26,7 +28,8 @@ from dataprep_kit.reading.tasks import check_unchanged
 from dataprep_kit.tables.schema import Witnesses, deserialize, serialize, unify
 from dataprep_kit.units import counted
 
-_REPAIRS = 4
+# A repair goes back one phase at a time, so this allows for the longest chain of phases.
+_REPAIRS = 20
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Build:
     sources: Sequence[Source]
     output: Output
     executor: Executor
+    _receipts: set[str] = field(default_factory=set)  # those that a later run may use
 
     def run(self, maker: JobMaker) -> Built:
         blocks = BlockStore(self.output)
@@ -59,42 +63,65 @@ class Build:
     def _run(self, job: Job, blocks: BlockStore) -> Built:
         shortcuts = Shortcuts(self.output.workspace, job)
         processed: set[str] = set()
-        receipts: set[str] = set()
 
         def scan(label: str, terms: Terms) -> Scan:
             self.request.progress.start(label, sum(source.size for source in self.sources))
-            done = Scan(job, self.sources, terms, self.executor, blocks, shortcuts)
+            done = Scan(scanning_job(job), self.sources, terms, self.executor, blocks, shortcuts)
             done.run()
             processed.update(done.reckoning.processed)
-            receipts.update(receipt.key for receipt in done.reckoning.receipts)
+            self._receipts.update(receipt.key for receipt in done.reckoning.receipts)
             return done
 
+        if job.arrangement and job.keeps_most and self.request.check_disk:
+            check_disk(self.output, expected_size(job, self.sources))
         terms = Terms(limit=job.limit)
         last = scan(self.request.command, terms)
         self._check_counts(last.reckoning)
         if len(last.reckoning.schemas) > 1:
-            found = [(data, places) for data, (_, places) in last.reckoning.schemas.items()]
-            (terms,) = self.executor.gather([partial(_settle_schema, job, found)])
+            (terms,) = self.executor.gather([partial(_settle_schema, job, last.reckoning.schemas)])
             last = scan("settle schema", terms)
-        for _ in range(_REPAIRS):
-            if not last.sharder.lost:
-                break
-            for receipt in last.sharder.lost:
-                blocks.forget(receipt)
+        repairs = 0
+        while (sharder := self._shards(job, last, blocks)) is None:
+            if (repairs := repairs + 1) > _REPAIRS:
+                cause = "its working files keep changing after they are written"
+                raise DataprepError(cause, "Check the disk.", Place(self.output.folder))
             last = scan("redo lost work", terms)
-        if last.sharder.lost:
-            cause = "its working files keep changing after they are written"
-            raise DataprepError(cause, "Check the disk.", Place(self.output.folder))
         check_unchanged(self.sources)
 
-        commit = Commit(self.request, self.options, job, last.reckoning, blocks)
-        manifest, changed = commit.publish(last.sharder.shards)
-        shards = {shard.key for split in last.sharder.shards.values() for shard in split}
-        for folder, keep in ((SPILL, ()), (STAGED, ()), (SHARDS, shards), (RECEIPTS, receipts)):
-            self.output.sweep(folder, keep)
+        commit = Commit(self.request, self.options, job, last.reckoning, blocks, sharder.schema)
+        manifest, changed = commit.publish(sharder.shards)
+        shards = {shard.key for split in sharder.shards.values() for shard in split}
+        keep = {SPILL: set(), STAGED: set(), SHARDS: shards, RECEIPTS: self._receipts}
+        for folder, names in keep.items():
+            self.output.sweep(folder, names)
         shortcuts.compact()
         ran = sum(content in processed for content in last.reckoning.contents)
         return Built(manifest, changed, job.notes, ran, len(last.reckoning.contents) - ran)
+
+    def _shards(self, job: Job, scan: Scan, blocks: BlockStore) -> Sharder | None:
+        """The finished shards. None if work was lost, which the next scan then redoes."""
+        sharder, reckoning = scan.sharder, scan.reckoning
+        if job.arrangement:
+            if self.request.check_disk:
+                check_disk(self.output, sum(b.size for r in reckoning.receipts for b in r.blocks))
+            try:
+                final, every = arrange(
+                    job, reckoning, self.output, self.executor, self.request.progress
+                )
+            except SpillLost as lost:
+                for key in lost.args[0]:
+                    self.output.discard(RECEIPTS, key)
+                return None
+            for receipt in every:
+                reckoning.count_losses(receipt)
+                self._receipts.add(receipt.key)
+            sharder = Sharder(job, blocks, self.executor)
+            for receipt in final:
+                sharder.add(receipt)
+            sharder.finish()
+        for receipt in sharder.lost:
+            blocks.forget(receipt)
+        return None if sharder.lost else sharder
 
     def _check_counts(self, reckoning: Reckoning) -> None:
         left_out = [f"{count:,} {why}" for why, count in reckoning.dropped.items()]
@@ -109,7 +136,7 @@ class Build:
             )
             only = Place(self.sources[0].label) if len(self.sources) == 1 else None
             raise bad_data(cause, first + "Check the input and any filters.", only)
-        if not any(columns for columns, _ in reckoning.schemas.values()):
+        if not any(schema.columns for r in reckoning.receipts for schema in r.schemas):
             raise bad_data("every record is empty, so there are no columns", "Check the input.")
         allowed = self.request.max_skipped
         records = reckoning.rows + reckoning.rejected + reckoning.dropped.total()
@@ -120,8 +147,8 @@ class Build:
             raise bad_data(cause, first + "Correct the input, or raise --max-skipped.")
 
 
-def _settle_schema(job: Job, found: Sequence[tuple[bytes, Witnesses]]) -> Terms:
+def _settle_schema(job: Job, found: Mapping[bytes, Witnesses]) -> Terms:
     """Runs in a worker, which has PyArrow loaded."""
-    schemas = [(deserialize(data), places) for data, places in found]
+    schemas = [(deserialize(data), places) for data, places in found.items()]
     schema, deciders = unify(schemas, job.reading.max_columns)
     return Terms(serialize(schema), deciders, job.limit)

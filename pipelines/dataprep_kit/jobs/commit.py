@@ -14,6 +14,7 @@ from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import Request
 from dataprep_kit.jobs.sharding import BlockStore, PlannedShard
 from dataprep_kit.output.manifest import MANIFEST, REJECTED, Counts, File, Manifest, Shard, Split
+from dataprep_kit.output.receipts import SchemaEntry
 
 _DIGITS = 6
 
@@ -25,6 +26,7 @@ class Commit:
     job: Job
     reckoning: Reckoning
     blocks: BlockStore
+    schema: SchemaEntry
 
     def publish(self, planned: Mapping[str, list[PlannedShard]]) -> tuple[Manifest, bool]:
         """Returns the outermost manifest, and whether the folder changed."""
@@ -34,6 +36,7 @@ class Commit:
             top.splits = [Split(n, p.counts, digest_of(p.encode())) for n, p in parts.items()]
             top.other_files = self._staged(self.job.writer.split_index_files(self.job.splits))
             top.shards = []
+            top.counts.padding = sum(part.counts.padding for part in parts.values())
             parts = {f"{name}/": part for name, part in parts.items()} | {"": top}
         top = parts[""]
         top.counts.rejected = self.reckoning.rejected
@@ -55,22 +58,21 @@ class Commit:
             stem = writer.stem(number, width)
             files = [File(stem + suffix, size, digest) for suffix, (digest, size) in stored]
             rows = sum(entry.rows for entry in shard.entries)
-            tokens = sum(entry.tokens or 0 for entry in shard.entries) if self.job.tokens else None
+            tokens = sum(entry.tokens for entry in shard.entries) if self.job.tokens else None
             shards.append(Shard(files, rows, tokens))
         manifest = self._manifest(shards)
-        (schema,) = self.reckoning.schemas
-        manifest.other_files = self._staged(writer.index_files(shards, schema))
+        manifest.counts.padding = sum(e.padding for shard in planned for e in shard.entries)
+        manifest.other_files = self._staged(writer.index_files(shards, self.schema.data))
         return manifest
 
     def _manifest(self, shards: list[Shard]) -> Manifest:
-        ((columns, _),) = self.reckoning.schemas.values()
         return Manifest(
             command=self.request.command,
             format=self.request.format,
             options=dict(self.options),
             libraries=dict(self.job.libraries),
             tokenizer=self.job.tokens,
-            columns=columns,
+            columns=self.schema.columns,
             counts=Counts.of(shards, with_tokens=self.job.tokens is not None),
             inputs=self.reckoning.inputs,
             shards=shards,

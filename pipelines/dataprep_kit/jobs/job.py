@@ -26,6 +26,10 @@ class Arrangement:
     shards: int | None = None
     rows_per_shard: int | None = None
 
+    @property
+    def equal_shards(self) -> bool:
+        return bool(self.seq_len or self.shards or self.rows_per_shard)
+
 
 @dataclass(frozen=True)
 class Job:
@@ -35,6 +39,7 @@ class Job:
     stages: tuple[Stage, ...]
     writer: Writer
     shard_size: int
+    keeps_most: bool = True  # no filter makes the output much smaller than the input
     skip_bad_records: bool = False
     limit: int | None = None
     splits: tuple[str, ...] = ()

@@ -11,7 +11,7 @@ from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.run_task import Done
-from dataprep_kit.output.manifest import Column, Input
+from dataprep_kit.output.manifest import Input
 from dataprep_kit.output.receipts import Receipt
 from dataprep_kit.output.workspace import Workspace
 from dataprep_kit.reading.sources import Source
@@ -51,8 +51,8 @@ class Reckoning:
         self._found: set[str] = set()
         self._columns: dict[str, None] = {}
         self.inputs: list[Input] = []
-        # In order of first appearance: each schema's columns, and a place for each field.
-        self.schemas: dict[bytes, tuple[list[Column], dict[str, Place]]] = {}
+        # In order of first appearance, each with a place for every field.
+        self.schemas: dict[bytes, dict[str, Place]] = {}
         self.rows = self.rejected = 0
         self.dropped: Counter[str] = Counter()
         self.dropped_tokens: Counter[str] = Counter()
@@ -81,15 +81,21 @@ class Reckoning:
         for schema in receipt.schemas:
             if schema.data not in self.schemas:
                 places = {name: entry.place(at)[1] for name, at in schema.witnesses.items()}
-                self.schemas[schema.data] = (schema.columns, places)
+                self.schemas[schema.data] = places
         self.rows += receipt.rows
-        self.rejected += receipt.rejected
-        self.dropped.update(receipt.dropped)
-        self.dropped_tokens.update(receipt.dropped_tokens)
-        self.warnings.update(receipt.warnings)
+        self.count_losses(receipt)
         self.contents.append(done.content)
         if not done.reused:
             self.processed.add(done.content)
+
+    def count_losses(self, receipt: Receipt) -> None:
+        self.rejected += receipt.rejected
+        self.dropped += Counter(receipt.dropped)
+        self.dropped_tokens += Counter(receipt.dropped_tokens)
+        self.warnings += Counter(receipt.warnings)
+
+    def place(self, unit: int, origin: int) -> Place:
+        return self._entries[unit].place(origin)[1]
 
     def _lines_before(self, label: str) -> int:
         return self._file.lines if self._file and self._file.source.label == label else 0

@@ -39,9 +39,12 @@ class Resources:
 
     @classmethod
     def choose(cls, workers: int | None, memory: int | None) -> Resources:
+        """A `memory` that is given outranks `workers`."""
+        capped = workers is None or memory is not None
         memory = memory or _machine_memory() * 3 // 4
-        if workers is None:
-            workers = max(1, min(_cores(), memory // _WORKER_MEMORY))
+        workers = _cores() if workers is None else workers
+        if capped:
+            workers = min(workers, max(1, memory // _WORKER_MEMORY))
         return cls(workers, memory)
 
 
@@ -56,6 +59,7 @@ class Request:
     resources: Resources
     reading: ReadSettings
     max_skipped: int | float | None  # a count, or a share of the records
+    check_disk: bool
     overwrite: bool
     dry_run: bool
     progress: Progress

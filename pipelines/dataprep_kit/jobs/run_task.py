@@ -2,25 +2,21 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from math import ceil
 
-from dataprep_kit.digests import digest_of, digest_of_value
+from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError, bad_data
-from dataprep_kit.formats.base import TOKEN_COLUMN, Encoded
+from dataprep_kit.jobs.blocks import BlockWriter
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.worker import PROGRESS
-from dataprep_kit.lazy import np, pc
-from dataprep_kit.output.manifest import Column
-from dataprep_kit.output.receipts import Attachments, BlockEntry, Receipt, SchemaEntry
+from dataprep_kit.lazy import np
+from dataprep_kit.output.receipts import Attachments, Receipt, SchemaEntry
 from dataprep_kit.output.workspace import SPILL, Workspace
 from dataprep_kit.reading.batches import Batch, UnitReader
 from dataprep_kit.reading.tasks import Task, Unit, units
 from dataprep_kit.reading.to_arrow import typed_rows
 from dataprep_kit.stages import SPLIT_COLUMN
-from dataprep_kit.storage import Sink
 from dataprep_kit.tables.conform import conform
 from dataprep_kit.tables.rows import Ledger, Rows
 from dataprep_kit.tables.schema import Witnesses, deserialize, first_rows, serialize
@@ -100,15 +96,19 @@ class _UnitRun:
         self._attachments = Attachments()
 
     def run(self, workspace: Workspace, content: str) -> Receipt:
-        receipt, terms = self._receipt, self._terms
-        receipt.key = _key(self._job, content, terms.limit, terms.schema)
+        job, receipt, terms = self._job, self._receipt, self._terms
+        receipt.key = _key(job, content, terms.limit, terms.schema)
         with workspace.create(workspace.path(SPILL, receipt.key), durable=False) as spill:
+            blocks = BlockWriter(receipt, self._attachments, spill, self._label)
             for rows in self._surviving():
-                self._account(rows.ledger)
+                self._check_rejected(rows.ledger)
                 for split, part in self._by_split(rows):
                     if terms.schema is not None:
-                        part = self._conformed(part, terms.schema)
-                    self._write(part, split, self._schema_number(part), spill)
+                        part = conform(part, deserialize(terms.schema), terms.deciders)
+                    largest = None if job.arrangement else job.block_size
+                    blocks.write(part, job.writer, largest, split, schema=self._schema_number(part))
+                receipt.note(rows.ledger)
+                self._attachments.rejections += rows.ledger.rejected
         workspace.save_receipt(receipt, self._attachments)
         return receipt
 
@@ -137,33 +137,21 @@ class _UnitRun:
                 step *= 2
             yield run_stages(self._job, self._reader, batch)
 
-    def _account(self, ledger: Ledger) -> None:
+    def _check_rejected(self, ledger: Ledger) -> None:
         if ledger.rejected and not self._job.skip_bad_records:
             first = ledger.rejected[0]
             fix = f"{first.fix} To set bad records aside, pass --on-error skip.".lstrip()
             raise bad_data(first.cause, fix, ledger.place(first.line))
-        receipt = self._receipt
-        receipt.rejected += len(ledger.rejected)
-        receipt.dropped = dict(Counter(receipt.dropped) + ledger.dropped)
-        receipt.dropped_tokens = dict(Counter(receipt.dropped_tokens) + ledger.dropped_tokens)
-        self._attachments.rejections += ledger.rejected
 
     def _by_split(self, rows: Rows) -> Iterator[tuple[str, Rows]]:
-        if not len(rows):
-            return
-        if not self._job.splits:
+        if len(rows) and not self._job.splits:
             yield "", rows
-        else:
+        elif len(rows):
             numbers = rows.table[SPLIT_COLUMN].to_numpy()
             rows = rows.with_table(rows.table.drop_columns(SPLIT_COLUMN))
             for number, split in enumerate(self._job.splits):
                 if len(part := rows.where(numbers == number)):
                     yield split, part
-        # Writers warn too, so this waits until they have run.
-        self._receipt.warnings = dict(Counter(self._receipt.warnings) + rows.ledger.warnings)
-
-    def _conformed(self, rows: Rows, schema: bytes) -> Rows:
-        return conform(rows, deserialize(schema), self._terms.deciders)
 
     def _schema_number(self, rows: Rows) -> int:
         schemas = self._receipt.schemas
@@ -171,31 +159,7 @@ class _UnitRun:
         for number, entry in enumerate(schemas):
             if entry.data == data:
                 return number
-        columns = [Column(field.name, str(field.type)) for field in rows.table.schema]
         witnesses = {name: int(rows.origins[i]) for name, i in first_rows(rows.table).items()}
-        schemas.append(SchemaEntry(data, columns, witnesses))
+        schemas.append(SchemaEntry.of(rows.table.schema, witnesses))
+        schemas[-1].data = data
         return len(schemas) - 1
-
-    def _write(self, rows: Rows, split: str, schema: int, spill: Sink) -> None:
-        job, blocks = self._job, self._receipt.blocks
-        warnings = rows.ledger.warnings.copy()
-        encoded = Encoded(b"")
-        if rows.table.num_columns:  # else only `{}` so far: it is encoded once it has columns
-            encoded = job.writer.encode(rows, f"{self._label}-{len(blocks):04d}")
-        body, index = encoded.body, encoded.index
-        if len(body) > job.block_size and len(rows) > 1:
-            rows.ledger.warnings = warnings
-            step = ceil(len(rows) / ceil(1.2 * len(body) / job.block_size))
-            del encoded, body
-            for start in range(0, len(rows), step):
-                self._write(rows.slice(start, step), split, schema, spill)
-            return
-        tokens = None
-        if job.tokens is not None:
-            tokens = pc.sum(pc.list_value_length(rows.table[TOKEN_COLUMN])).as_py()
-        digest = digest_of(body, index, len(rows).to_bytes(8))
-        blocks.append(
-            BlockEntry(digest, len(body), len(index), spill.size, len(rows), tokens, schema, split)
-        )
-        self._attachments.indexes.append(index)
-        spill.write(body)

@@ -13,6 +13,7 @@ from typing import Any
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
+from dataprep_kit.formats import FORMATS
 from dataprep_kit.jobs.request import Identity, JobMaker, Request
 from dataprep_kit.jobs.summary import Summary
 from dataprep_kit.output.manifest import Manifest
@@ -180,7 +181,10 @@ def _summary(
     counts = manifest.counts
     summary.rows, summary.tokens, summary.bytes = counts.rows, counts.tokens, counts.bytes
     summary.shards, summary.rejected = counts.shards, counts.rejected
-    summary.dropped = counts.dropped
+    summary.dropped, summary.dropped_tokens = counts.dropped, counts.dropped_tokens
+    summary.padding = counts.padding
+    writer = FORMATS[request.format].writer_class(tokens=manifest.tokenizer is not None)
+    summary.warnings += writer.advice(counts.rows)
     summary.warnings += [f"{what}: {count:,}" for what, count in counts.warnings.items()]
     if empty := [entry.name for entry in manifest.inputs if not entry.records]:
         summary.empty_files = len(empty)
@@ -190,4 +194,6 @@ def _summary(
         summary.splits[split.name] = {"rows": part.rows, "tokens": part.tokens}
         if not part.rows:
             summary.warnings.append(f"split {split.name!r} has no rows")
+        elif part.shards < (request.options.get("shards") or 0):
+            summary.warnings.append(f"split {split.name!r} has fewer rows than --shards")
     return summary

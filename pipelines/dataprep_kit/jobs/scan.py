@@ -15,7 +15,7 @@ from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.run_task import Done, Outcome, Terms, find_receipt, run_task
-from dataprep_kit.jobs.sharding import BlockStore, PlannedShard, Sharder
+from dataprep_kit.jobs.sharding import BlockStore, Sharder
 from dataprep_kit.jobs.shortcuts import Shortcuts
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import Task, Unit, plan, units
@@ -49,9 +49,8 @@ class Scan:
         self._executor = executor
         self._workspace = blocks.output.workspace
         self._shortcuts = shortcuts
-        self._building: list[PlannedShard] = []
         self._contents: list[str] = []
-        self.sharder = Sharder(job, blocks)
+        self.sharder = Sharder(job, blocks, executor)
         self.reckoning = Reckoning(job)
 
     def run(self) -> None:
@@ -60,7 +59,7 @@ class Scan:
         issued = taken = 0
         reading = True
         while reading or queue:
-            if self._submit_shard():
+            if self.sharder.submit_one():
                 continue
             # With a limit, steps keep their data for a second try, so few may be pending.
             crowded = self._job.limit is not None and len(queue) > self._executor.workers
@@ -79,9 +78,6 @@ class Scan:
                 self._collect()
         self.reckoning.finish()
         self.sharder.finish()
-        while (submitted := self._submit_shard()) or self._executor.busy:
-            if not submitted:
-                self._collect()
 
     def _steps(self) -> Iterator[_Step]:
         task = None
@@ -127,19 +123,11 @@ class Scan:
             if self._job.limit is None:
                 step.work = None
 
-    def _submit_shard(self) -> bool:
-        if not self._executor.has_room or (order := self.sharder.next_call()) is None:
-            return False
-        self._building.append(order[0])
-        self._executor.submit(*order)
-        return True
-
     def _collect(self) -> None:
         tag, result = self._executor.collect()
         if isinstance(tag, _Step):
             tag.outcome = result
         else:
-            self._building = [shard for shard in self._building if shard is not tag]
             self.sharder.built(tag, result)
 
     def _take(self, step: _Step) -> bool:
@@ -150,7 +138,8 @@ class Scan:
         for done in step.outcome.done:
             self._contents.append(done.content)
             self.reckoning.add(sources, done)
-            self.sharder.add(done.receipt)
+            if self._job.arrangement is None:
+                self.sharder.add(done.receipt)
         if step.outcome.fault:
             raise self.reckoning.located(step.outcome.fault)
         if step.ends_task and step.task:
@@ -169,8 +158,7 @@ class Scan:
         if rows < remaining and not step.outcome.fault:
             return False
         self._executor.cancel()
-        while self._building:
-            self.sharder.abandon(self._building.pop())
+        self.sharder.note_cancelled()
         if remaining < self._job.limit:
             self._submit(step, replace(self._terms, limit=remaining))
             self._collect()

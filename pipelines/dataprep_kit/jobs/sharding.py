@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import os
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
 
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.jobs.executor import Call
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.jobs.blocks import BlockLocation
+from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
-from dataprep_kit.jobs.run_shard import BlockLocation, run_shard
+from dataprep_kit.jobs.run_shard import run_shard
 from dataprep_kit.output.output import Output
-from dataprep_kit.output.receipts import BlockEntry, Receipt, ShardReceipt
+from dataprep_kit.output.receipts import BlockEntry, Receipt, SchemaEntry, ShardReceipt
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL
+from dataprep_kit.units import format_size
 
 
-@dataclass
+@dataclass(eq=False)
 class PlannedShard:
     blocks: list[tuple[Receipt, int]] = field(default_factory=list)
     size: int = 0
@@ -78,30 +81,52 @@ class BlockStore:
 class Sharder:
     """One pass's shards. They are built during the pass, for as long as blocks agree in schema."""
 
-    def __init__(self, job: Job, store: BlockStore) -> None:
+    def __init__(self, job: Job, store: BlockStore, executor: Executor) -> None:
         self._job = job
+        self._executor = executor
         self._store = store
         self._open: dict[str, PlannedShard] = defaultdict(PlannedShard)
         self._due: deque[PlannedShard] = deque()
-        self._readers: Counter[str] = Counter()  # running shards that read each spill file
+        self._building: list[PlannedShard] = []
         self.shards: dict[str, list[PlannedShard]] = {split: [] for split in job.splits or [""]}
-        self.schemas: set[bytes] = set()
+        self._schemas: dict[bytes, SchemaEntry] = {}
         self.lost: list[Receipt] = []  # those whose blocks are missing or damaged
 
+    @property
+    def schema(self) -> SchemaEntry:
+        (only,) = self._schemas.values()
+        return only
+
     def add(self, receipt: Receipt) -> None:
-        self.schemas.update(entry.data for entry in receipt.schemas)
+        self._schemas.update((entry.data, entry) for entry in receipt.schemas)
         for number, entry in enumerate(receipt.blocks):
             size = entry.size + entry.index_size
             shard = self._open[entry.split]
-            if shard.blocks and shard.size + size > self._job.shard_size:
+            if shard.blocks and self._is_full(shard, entry, size):
                 self._close(entry.split)
                 shard = self._open[entry.split]
             shard.blocks.append((receipt, number))
             shard.size += size
 
+    def _is_full(self, shard: PlannedShard, entry: BlockEntry, size: int) -> bool:
+        job = self._job
+        if not (job.arrangement and job.arrangement.equal_shards):
+            return shard.size + size > job.shard_size
+        receipt, number = shard.blocks[-1]
+        if entry.part != receipt.blocks[number].part:
+            return True
+        if job.writer.largest_shard and shard.size + size > job.writer.largest_shard:
+            cause = f"a shard would pass this format's {format_size(job.writer.largest_shard)}"
+            raise DataprepError(cause, "Raise --shards, or lower --rows-per-shard.")
+        return False
+
     def finish(self) -> None:
+        """Build all that remains."""
         for split in list(self._open):
             self._close(split)
+        while (submitted := self.submit_one()) or self._executor.busy:
+            if not submitted:
+                self.built(*self._executor.collect())
 
     def _close(self, split: str) -> None:
         shard = self._open.pop(split)
@@ -111,9 +136,9 @@ class Sharder:
         self.shards[split].append(shard)
         self._due.append(shard)
 
-    def next_call(self) -> tuple[PlannedShard, Call] | None:
-        """A shard that can be built now, and the call that builds it."""
-        while self._due and len(self.schemas) == 1:
+    def submit_one(self) -> bool:
+        """Start a shard, if one can be built now. Its result must be passed to `built`."""
+        while self._due and len(self._schemas) == 1 and self._executor.has_room:
             shard = self._due.popleft()
             if shard.key in self._store.shards or not shard.size:
                 continue
@@ -121,25 +146,26 @@ class Sharder:
             if lost := [receipt for receipt, location in found if location is None]:
                 self.lost += lost
                 continue
-            self._readers.update(receipt.key for receipt, _ in shard.blocks)
-            (schema,) = self.schemas
+            schema = self.schema.data
             blocks = [location for _, location in found if location]
             workspace = self._store.output.workspace
-            return shard, partial(run_shard, self._job.writer, workspace, shard.key, schema, blocks)
-        return None
+            call = partial(run_shard, self._job.writer, workspace, shard.key, schema, blocks)
+            self._building.append(shard)
+            self._executor.submit(shard, call)
+            return True
+        return False
 
     def built(self, shard: PlannedShard, result: ShardReceipt | BlockLocation) -> None:
-        self._readers.subtract(receipt.key for receipt, _ in shard.blocks)
+        self._building.remove(shard)
         receipts = {receipt.key: receipt for receipt, _ in shard.blocks}
         if isinstance(result, BlockLocation):
             self.lost += receipts.values()  # its neighbours were likely hit too
             return
         self._store.add_staged(result)
-        for receipt in receipts.values():
-            if not self._readers[receipt.key]:
-                self._store.release(receipt)
+        being_read = {receipt.key for other in self._building for receipt, _ in other.blocks}
+        for key in receipts.keys() - being_read:
+            self._store.release(receipts[key])
 
-    def abandon(self, shard: PlannedShard) -> None:
-        """Its call was cancelled."""
-        self._readers.subtract(receipt.key for receipt, _ in shard.blocks)
-        self._due.appendleft(shard)
+    def note_cancelled(self) -> None:
+        self._due += self._building
+        self._building.clear()

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import msgspec
 
+from dataprep_kit.lazy import pa
 from dataprep_kit.output.manifest import Column
 from dataprep_kit.reading.batches import Tally
-from dataprep_kit.tables.rows import Rejection
+from dataprep_kit.tables.rows import Ledger, Rejection
+from dataprep_kit.tables.schema import serialize
 
 
 class BlockEntry(msgspec.Struct, array_like=True):
@@ -15,15 +19,22 @@ class BlockEntry(msgspec.Struct, array_like=True):
     index_size: int
     offset: int  # in the unit's spill file
     rows: int
-    tokens: int | None
-    schema: int  # in the receipt's list
     split: str
+    schema: int = 0  # in the receipt's list
+    part: int = 0  # its bucket or, when shards are equal, its shard
+    tokens: int = 0
+    padding: int = 0
 
 
 class SchemaEntry(msgspec.Struct, array_like=True):
     data: bytes
     columns: list[Column]
     witnesses: dict[str, int]  # for each field, the origin of a row with a value there
+
+    @classmethod
+    def of(cls, schema: pa.Schema, witnesses: dict[str, int] | None = None) -> SchemaEntry:
+        columns = [Column(field.name, str(field.type)) for field in schema]
+        return cls(serialize(schema), columns, witnesses or {})
 
 
 class Receipt(msgspec.Struct):
@@ -37,7 +48,12 @@ class Receipt(msgspec.Struct):
     warnings: dict[str, int] = {}
     rejected: int = 0
     dropped_tokens: dict[str, int] = {}
-    padding: int = 0
+
+    def note(self, ledger: Ledger) -> None:
+        self.rejected += len(ledger.rejected)
+        self.dropped = dict(Counter(self.dropped) + ledger.dropped)
+        self.dropped_tokens = dict(Counter(self.dropped_tokens) + ledger.dropped_tokens)
+        self.warnings = dict(Counter(self.warnings) + ledger.warnings)
 
     @property
     def rows(self) -> int:

@@ -103,7 +103,7 @@ class UnitReader:
 def _alike(one: Parsed, other: Parsed) -> bool:
     if isinstance(one.rows, list) or isinstance(other.rows, list):
         return isinstance(one.rows, list) and isinstance(other.rows, list)
-    return bool(one.rows.schema.equals(other.rows.schema))
+    return bool(one.rows.schema.equals(other.rows.schema, check_metadata=True))
 
 
 def _joined(held: list[tuple[int, Parsed]]) -> Batch:

@@ -106,6 +106,9 @@ class WritableStore(Store):
         """Make earlier moves and removals in the folder survive power loss."""
 
     @abstractmethod
+    def free_space(self, folder: str) -> int: ...
+
+    @abstractmethod
     def touch(self, path: str) -> None: ...
 
     @abstractmethod

@@ -106,6 +106,10 @@ class LocalStore(WritableStore):
         finally:
             os.close(descriptor)
 
+    def free_space(self, folder: str) -> int:
+        status = os.statvfs(folder)
+        return status.f_bavail * status.f_frsize
+
     def touch(self, path: str) -> None:
         os.utime(path)
 

@@ -1,0 +1,114 @@
+"""Blocks in workers: encoding rows into a spill file, and reading a block back, checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
+
+from dataprep_kit.digests import digest_of
+from dataprep_kit.formats.base import LENGTHS_COLUMN, TOKEN_COLUMN, Encoded, Writer
+from dataprep_kit.lazy import pc
+from dataprep_kit.output.receipts import Attachments, BlockEntry, Receipt
+from dataprep_kit.output.workspace import Workspace
+from dataprep_kit.storage import Sink
+from dataprep_kit.tables.rows import Rows
+
+
+def _digest(body: bytes | memoryview, index: bytes, rows: int) -> str:
+    return digest_of(body, index, rows.to_bytes(8))
+
+
+@dataclass
+class BlockWriter:
+    """Adds blocks to a spill file, and their entries to its receipt."""
+
+    receipt: Receipt
+    attachments: Attachments
+    spill: Sink
+    label: str
+
+    def write(
+        self, rows: Rows, writer: Writer, largest: int | None, split: str = "", **place: int
+    ) -> None:
+        """As one block, or as several if that would be past `largest` bytes."""
+        blocks, table = self.receipt.blocks, rows.table
+        warnings = rows.ledger.warnings.copy()
+        encoded = Encoded(b"")
+        if table.num_columns:  # else only `{}` so far: it is encoded once it has columns
+            encoded = writer.encode(rows, f"{self.label}-{len(blocks):04d}")
+        size = len(encoded.body)
+        if largest and size > largest and len(rows) > 1:
+            rows.ledger.warnings = warnings
+            del encoded
+            step = ceil(len(rows) / ceil(1.2 * size / largest))
+            for start in range(0, len(rows), step):
+                self.write(rows.slice(start, step), writer, largest, split, **place)
+            return
+        digest = _digest(encoded.body, encoded.index, len(rows))
+        entry = BlockEntry(digest, size, len(encoded.index), self.spill.size, len(rows), split)
+        entry.schema, entry.part = place.get("schema", 0), place.get("part", 0)
+        if writer.tokens and TOKEN_COLUMN in table.column_names:
+            entry.tokens = pc.sum(pc.list_value_length(table[TOKEN_COLUMN])).as_py() or 0
+            if writer.tokens.seq_len and LENGTHS_COLUMN in table.column_names:
+                entry.padding = (
+                    entry.tokens - pc.sum(pc.list_flatten(table[LENGTHS_COLUMN])).as_py()
+                )
+        blocks.append(entry)
+        self.attachments.indexes.append(encoded.index)
+        self.spill.write(encoded.body)
+
+
+@dataclass(frozen=True)
+class BlockLocation:
+    receipt: str
+    number: int  # in that receipt
+    entry: BlockEntry
+    path: str  # a spill file, or a shard of an earlier run
+    offset: int
+
+
+class DamagedBlock(Exception):
+    """Carries the location of a block that is not what its receipt says."""
+
+
+class StoredBlock:
+    def __init__(
+        self,
+        location: BlockLocation,
+        workspace: Workspace,
+        attachments: Callable[[str], Attachments | None],
+    ) -> None:
+        self._location = location
+        self._workspace = workspace
+        self._attachments = attachments
+        self.digest = location.entry.digest
+        self.rows = location.entry.rows
+        self.size = location.entry.size
+        self.offset_in_shard = 0
+
+    def index(self) -> bytes:
+        if not self._location.entry.index_size:
+            return b""
+        attachments = self._attachments(self._location.receipt)
+        if attachments is None:
+            raise DamagedBlock(self._location)
+        return attachments.indexes[self._location.number]
+
+    def body(self) -> bytes:
+        try:
+            with self._workspace.store.open(self._location.path) as file:
+                file.seek(self._location.offset)
+                body = file.read(self.size)
+        except FileNotFoundError:
+            raise DamagedBlock(self._location) from None
+        if _digest(body, self.index(), self.rows) != self.digest:
+            raise DamagedBlock(self._location)
+        return body
+
+    def copy_to(self, sink: Sink) -> None:
+        self.found_at(sink.size)
+        sink.write(self.body())
+
+    def found_at(self, offset: int) -> None:
+        self.offset_in_shard = offset
