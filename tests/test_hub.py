@@ -13,7 +13,7 @@ import pytest
 
 import dataprep_kit
 from dataprep_kit.storage import store_for
-from dataprep_kit.storage.urls import without_secrets
+from dataprep_kit.urls import without_secrets
 from hub import DROP, PASSWORD, SPECIAL, TOKEN, Hub, Repo, tiny_tokenizer
 from support import cli, documents, jsonl, manifest, parquet_table, read, refusal, write
 

@@ -65,7 +65,7 @@ def test_exit_codes_and_json(out):
 
 
 def test_a_newer_format_is_not_guessed_at(out):
-    write(out / "_manifest.json", json.dumps(manifest(out) | {"dataprep_manifest": 99}))
+    write(out / "_manifest.json", json.dumps(manifest(out) | {"dataprep_format_version": 99}))
     result = cli("verify", out)
     assert result.returncode == 2
     assert "from a newer dataprep" in result.stderr

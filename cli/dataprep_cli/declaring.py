@@ -15,6 +15,7 @@ from dataprep_cli.terminal import progress_display, say
 from dataprep_kit import DataprepError
 from dataprep_kit.commands.declaring import Option, options_of
 from dataprep_kit.errors import DATA_FAULT
+from dataprep_kit.urls import without_secrets
 
 _GROUP_ORDER = (
     "",
@@ -68,7 +69,7 @@ def _exit_code(command: Command, values: dict[str, Any], as_json: bool, quiet: b
         say(f"error: {error}", "red")
         if as_json and not streams_rows:
             place = error.place
-            where = {"file": (place and place.file) or None, "line": place and place.line}
+            where = {"file": (place and without_secrets(place.file)) or None, "line": place and place.line}
             _print_json({"error": str(error), **where, "exit_code": error.exit_code})
         return error.exit_code
     except KeyboardInterrupt as stop:

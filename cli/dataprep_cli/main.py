@@ -1,5 +1,6 @@
 """The entry point: the commands, and the exit code for each way that a run can end."""
 
+import gc
 import os
 import signal
 import sys
@@ -47,3 +48,5 @@ def main() -> None:
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
+    finally:
+        gc.freeze()  # or the interpreter spends a tenth of a second collecting as it exits

@@ -11,28 +11,41 @@ if TYPE_CHECKING:
     from dataprep_kit.commands.inspect import inspect
     from dataprep_kit.commands.tokenize import tokenize
     from dataprep_kit.commands.verify import Verification, verify
+    from dataprep_kit.dataset.batches import collate
+    from dataprep_kit.dataset.dataset import Dataset, open_dataset
+    from dataprep_kit.dataset.mixture import Mixture, mix
     from dataprep_kit.inspection.result import Inspection
     from dataprep_kit.jobs.summary import Summary
 
 __all__ = [
     "DataprepError",
+    "Dataset",
     "Inspection",
+    "Mixture",
     "Summary",
     "Verification",
     "__version__",
+    "collate",
     "convert",
     "inspect",
+    "mix",
+    "open_dataset",
     "tokenize",
     "verify",
 ]
 
 # Imported on first use: every worker imports this package, and needs none of them.
 _HOMES = {
+    "Dataset": "dataset.dataset",
     "Inspection": "inspection.result",
+    "Mixture": "dataset.mixture",
     "Summary": "jobs.summary",
     "Verification": "commands.verify",
+    "collate": "dataset.batches",
     "convert": "commands.convert",
     "inspect": "commands.inspect",
+    "mix": "dataset.mixture",
+    "open_dataset": "dataset.dataset",
     "tokenize": "commands.tokenize",
     "verify": "commands.verify",
 }

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from dataprep_kit.urls import without_secrets
+
 DATA_FAULT = 1
 CANNOT_RUN = 2
 
@@ -26,7 +28,7 @@ class Place:
 
     def __str__(self) -> str:
         position = "" if self.line is None else f"{self.unit} {self.line}"
-        return ", ".join(part for part in (self.file, position) if part)
+        return ", ".join(part for part in (without_secrets(self.file), position) if part)
 
 
 class DataprepError(Exception):

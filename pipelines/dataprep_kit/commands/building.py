@@ -228,6 +228,7 @@ class Pipeline:
             writer=self.writer_class(self._compression, tokens, **(writer_options or {})),
             shard_size=self._shard_size,
             keeps_most=not any(getattr(self._options, name) for name in _FILTERS),
+            revisits=self.request.revisits,
             skip_bad_records=self._options.on_error == "skip",
             limit=None if self._options.dedup else self._options.limit,
             arrangement=wanted,

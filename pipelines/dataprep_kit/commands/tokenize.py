@@ -1,6 +1,7 @@
 """`dataprep tokenize`."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Annotated, Literal
@@ -54,23 +55,56 @@ class TokenizeOptions(BuildOptions):
         Literal["auto", "reference"],
         _tokens("'reference' uses only the tokenizers library.", shapes_output=False),
     ] = "auto"
+    chat: Annotated[
+        bool, _tokens("Render chats with the model's template, and label the assistant's turns.")
+    ] = False
+    chat_template: Annotated[
+        PathLike | None,
+        _tokens("A Jinja file, or one of the model's named templates.", metavar="FILE|NAME"),
+    ] = None
+    chat_date: Annotated[
+        str | None,
+        _tokens("Today, to a chat template. Default: 2024-07-26.", metavar="YYYY-MM-DD"),
+    ] = None
+    messages_column: Annotated[
+        str | None,
+        _tokens("The column with the chat, if it has no usual name.", metavar="NAME"),
+    ] = None
+    max_length: Annotated[
+        int | None, _tokens("Truncate chats to this many tokens. Default: --seq-len.", minimum=1)
+    ] = None
 
 
 @command(TokenizeOptions)
 def tokenize(options: TokenizeOptions) -> Summary:
-    """Turn text into token ids, in shards that trainers read."""
+    """Turn text or chats into token ids, in shards that trainers read."""
+    from dataprep_kit.chat import options as chat_options
     from dataprep_kit.commands.building import Pipeline
     from dataprep_kit.jobs import runner
     from dataprep_kit.jobs.request import JobMaker
 
     if options.output == "-":
         raise DataprepError("tokenize cannot write to stdout", "Give -o a folder.")
-    options = replace(options, tokenizer=os.fspath(options.tokenizer))
-    pipeline = Pipeline("tokenize", options, options.format, needs_text=True, tokens=True)
+    options = chat_options.settled(replace(options, tokenizer=os.fspath(options.tokenizer)))
+    chat_columns = list(chat_options.columns_of(options).values())
+    pipeline = Pipeline(
+        "tokenize", options, options.format, needs_text=True, tokens=True, text_from=chat_columns
+    )
     if names(options.columns) and not pipeline.writer_class.holds_columns:
         fix = "Use --format parquet to keep columns beside the ids."
         raise DataprepError(f"{options.format} holds only ids, so --columns cannot be kept", fix)
-    request = replace(pipeline.request, also_depends_on=(options.revision, options.engine))
+
+    def head_start() -> Callable[[], None] | None:
+        from dataprep_kit.tokens.preload import preload
+
+        name, fast = str(options.tokenizer), options.engine != "reference"
+        if os.path.exists(name):
+            return None
+        return partial(preload, name, options.revision, options.parse_special_tokens, fast)
+
+    request = replace(
+        pipeline.request, also_depends_on=(options.revision, options.engine), head_start=head_start
+    )
 
     def maker() -> JobMaker:
         from dataprep_kit.commands.tokenize_job import TokenizeJobMaker

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
@@ -59,6 +59,7 @@ class Parsed:
     extent: int
     size: int  # about how many bytes the rows take
     rejected: Sequence[Rejection] = ()
+    dropped: Mapping[str, int] | None = None  # records that hold nothing, by reason
 
     @classmethod
     def of_table(cls, table: pa.Table) -> Parsed:

@@ -85,7 +85,7 @@ class CsvReader(Reader):
         rows: list[Cells] = []
         numbers: list[int] = []
         rejected: list[Rejection] = []
-        at, line = start, 1
+        at, line, empty = start, 1, 0
         while at < len(data) and len(rows) + len(rejected) < BATCH_ROWS:
             record = dialect.record_at(data, at)
             text, cells = data[at : record.end], record.cells
@@ -102,14 +102,15 @@ class CsvReader(Reader):
                     number = line + text.count(b"\n", 0, error.start)
                     cause = invalid_text(error)
                     rejected.append(Rejection(number, cause, INVALID_TEXT_FIX, excerpt(text)))
+            else:
+                empty += dialect.delimiter in text
             at = record.end
             line += text.count(b"\n", 0, -1) + 1
         columns = {
             name: pa.array(cells, pa.string()) for name, cells in zip(layout.names, zip(*rows))
         }
-        return Parsed(
-            pa.table(columns) if rows else [], numbers, line - 1, at - start, rejected
-        ), at
+        table, dropped = pa.table(columns) if rows else [], {"only separators": empty}
+        return Parsed(table, numbers, line - 1, at - start, rejected, dropped), at
 
     def _rejections(
         self, record: Record, text: bytes, line: int, layout: Layout

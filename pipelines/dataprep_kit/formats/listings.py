@@ -5,7 +5,7 @@ from typing import Any
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.storage import store_for
-from dataprep_kit.storage.urls import without_secrets
+from dataprep_kit.urls import without_secrets
 
 _HEAD = 1 << 16
 

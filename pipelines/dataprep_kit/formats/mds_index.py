@@ -10,7 +10,7 @@ import msgspec
 from dataprep_kit.errors import Place, bad_data
 from dataprep_kit.formats.listings import checked_name, damaged_listing, read_listing
 from dataprep_kit.storage import store_for
-from dataprep_kit.storage.urls import without_secrets
+from dataprep_kit.urls import without_secrets
 
 INDEX = "index.json"
 _Count = Annotated[int, msgspec.Meta(ge=0)]

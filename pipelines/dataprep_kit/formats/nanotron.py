@@ -154,7 +154,7 @@ class NanotronReader(Reader):
 
     def cut(self, file: InputFile, span: Span | None) -> Iterator[Piece]:
         stem, output = file.path.rpartition(".")[0], token_output(file.path)
-        seq_len = output and output.tokens.seq_len
+        seq_len = output.tokens.seq_len if output else None
         masked = output.tokens.chat if output else store_for(stem).info(stem + LOSS) is not None
         bounded = bool(output and any(c.name == LENGTHS_COLUMN for c in output.manifest.columns))
         with ExitStack() as stack:

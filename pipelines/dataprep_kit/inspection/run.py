@@ -25,9 +25,9 @@ from dataprep_kit.jobs.progress import Silent, progress_for
 from dataprep_kit.output.manifest import MANIFEST, Manifest, read_manifest
 from dataprep_kit.reading.sources import STDIN, find_inputs
 from dataprep_kit.storage import is_url, store_for
-from dataprep_kit.storage.urls import without_secrets
 from dataprep_kit.tokens.files import find_tokenizer
 from dataprep_kit.units import counted, listed
+from dataprep_kit.urls import without_secrets
 
 if TYPE_CHECKING:
     from dataprep_kit.commands.inspect import InspectOptions

@@ -39,6 +39,7 @@ class Built:
     notes: Mapping[str, str]
     units_run: int
     units_reused: int
+    events: dict[str, int]
 
 
 @dataclass
@@ -77,6 +78,7 @@ class Build:
         terms = Terms(limit=job.limit)
         last = scan(self.request.command, terms)
         self._check_counts(last.reckoning)
+        events = dict(last.reckoning.events)
         if len(last.reckoning.schemas) > 1:
             (terms,) = self.executor.gather([partial(_settle_schema, job, last.reckoning.schemas)])
             last = scan("settle schema", terms)
@@ -96,7 +98,7 @@ class Build:
             self.output.sweep(folder, names)
         shortcuts.compact()
         ran = sum(content in processed for content in last.reckoning.contents)
-        return Built(manifest, changed, job.notes, ran, len(last.reckoning.contents) - ran)
+        return Built(manifest, changed, job.notes, ran, len(last.reckoning.contents) - ran, events)
 
     def _shards(self, job: Job, scan: Scan, blocks: BlockStore) -> Sharder | None:
         """The finished shards. None if work was lost, which the next scan then redoes."""

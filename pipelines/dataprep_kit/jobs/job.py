@@ -40,6 +40,8 @@ class Job:
     writer: Writer
     shard_size: int
     keeps_most: bool = True  # no filter makes the output much smaller than the input
+    # Its stages fill something outside the output, so no earlier receipt stands in for them.
+    revisits: bool = False
     skip_bad_records: bool = False
     limit: int | None = None
     splits: tuple[str, ...] = ()

@@ -56,6 +56,7 @@ class Reckoning:
         self.rows = self.rejected = 0
         self.dropped: Counter[str] = Counter()
         self.dropped_tokens: Counter[str] = Counter()
+        self.events: Counter[str] = Counter()
         self.warnings: Counter[str] = Counter()
         self.contents: list[str] = []  # of every unit
         self.processed: set[str] = set()  # of those that were not reused
@@ -87,6 +88,7 @@ class Reckoning:
         self.contents.append(done.content)
         if not done.reused:
             self.processed.add(done.content)
+            self.events.update(receipt.events)
 
     def count_losses(self, receipt: Receipt) -> None:
         self.rejected += receipt.rejected

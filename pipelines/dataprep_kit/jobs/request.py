@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +14,7 @@ from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.units import MB
 
 if TYPE_CHECKING:
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.jobs.executor import Call, Executor
     from dataprep_kit.jobs.job import Job
     from dataprep_kit.jobs.progress import Progress
     from dataprep_kit.jobs.worker import StartOver
@@ -63,8 +63,11 @@ class Request:
     overwrite: bool
     dry_run: bool
     progress: Progress
+    revisits: bool = False  # as in Job: it is never up to date without a pass over the input
     # Options that are not stored, but whose change must be looked into.
     also_depends_on: tuple[Any, ...] = ()
+    # Gives a call for each worker to run while the driver makes the JobMaker.
+    head_start: Callable[[], Call | None] = lambda: None
 
 
 class JobMaker(ABC):

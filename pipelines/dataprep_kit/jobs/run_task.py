@@ -69,6 +69,8 @@ def _key(job: Job, content: str, limit: int | None, schema: bytes | None) -> str
 
 
 def find_receipt(job: Job, workspace: Workspace, content: str, terms: Terms) -> Receipt | None:
+    if job.revisits and terms.schema is None:
+        return None
     receipt = workspace.receipt(_key(job, content, terms.limit, None))
     if terms.schema is not None and not (receipt and receipt.fits(terms.schema)):
         receipt = workspace.receipt(_key(job, content, terms.limit, terms.schema))
@@ -109,6 +111,7 @@ class _UnitRun:
                     blocks.write(part, job.writer, largest, split, schema=self._schema_number(part))
                 receipt.note(rows.ledger)
                 self._attachments.rejections += rows.ledger.rejected
+        receipt.note(Ledger([], dropped=self._reader.dropped))
         workspace.save_receipt(receipt, self._attachments)
         return receipt
 

@@ -42,7 +42,7 @@ def _bring_up_to_date(
 ) -> Summary:
     inputs.sources = [_spooled(s, n, output.workspace) for n, s in enumerate(inputs.sources)]
     signature = _signature(request, inputs)
-    if output.is_fresh(signature) and (manifest := output.manifest()):
+    if not request.revisits and output.is_fresh(signature) and (manifest := output.manifest()):
         output.refresh()
         return _summary(request, inputs, "up to date", manifest, output.state.notes)
 
@@ -52,8 +52,10 @@ def _bring_up_to_date(
     with ExitStack() as stack:
         executor = stack.enter_context(closing(LocalProcesses(workers) if workers else InProcess()))
         executor.on_progress = request.progress.advance
-        # They import their libraries while the Hub is asked about the tokenizer.
         executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
+        if workers and (call := request.head_start()):
+            for _ in range(executor.started):
+                executor.submit(None, call)
         maker = new_maker()
         identity = maker.identify()
         options = _checked_options(request, identity, output)
@@ -63,6 +65,8 @@ def _bring_up_to_date(
 
         from dataprep_kit.jobs.build import Build
 
+        while executor.busy:
+            executor.collect()
         try:
             built = Build(request, options, inputs.sources, output, executor).run(maker)
         except DataprepError as error:
@@ -75,6 +79,7 @@ def _bring_up_to_date(
     status = "written" if built.changed else "up to date"
     summary = _summary(request, inputs, status, built.manifest, built.notes)
     summary.tasks_run, summary.tasks_reused = built.units_run, built.units_reused
+    summary.events = built.events
     return summary
 
 

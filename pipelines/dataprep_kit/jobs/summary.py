@@ -34,6 +34,7 @@ class Summary:
     tasks_run: int = 0
     tasks_reused: int = 0
     tasks_planned: int | None = None
+    events: dict[str, int] = field(default_factory=dict)  # what stages counted in this run
     ignored_files: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     seconds: float = 0.0

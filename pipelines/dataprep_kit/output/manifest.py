@@ -89,7 +89,7 @@ class Split(msgspec.Struct):
 
 
 class Manifest(msgspec.Struct, kw_only=True):
-    dataprep_manifest: int = VERSION
+    dataprep_format_version: int = VERSION
     command: str
     format: str
     options: dict[str, Any]
@@ -113,17 +113,17 @@ class Manifest(msgspec.Struct, kw_only=True):
 
 
 class _Header(msgspec.Struct):
-    dataprep_manifest: int | None = None
+    dataprep_format_version: int | None = None
 
 
 def read_manifest(folder: str, foreign_ok: bool = False) -> Manifest | None:
     """None if there is none or, with `foreign_ok`, if another program wrote that file."""
     path = os.path.join(folder, MANIFEST)
     data = store_for(path).read(path)
-    if data is None or (foreign_ok and b'"dataprep_manifest"' not in data):
+    if data is None or (foreign_ok and b'"dataprep_format_version"' not in data):
         return None
     try:
-        version = msgspec.json.decode(data, type=_Header).dataprep_manifest
+        version = msgspec.json.decode(data, type=_Header).dataprep_format_version
         if version is not None and version > VERSION:
             cause = f"has format version {version}, from a newer dataprep"
             raise DataprepError(cause, "Upgrade dataprep.", Place(path))

@@ -48,11 +48,13 @@ class Receipt(msgspec.Struct):
     warnings: dict[str, int] = {}
     rejected: int = 0
     dropped_tokens: dict[str, int] = {}
+    events: dict[str, int] = {}
 
     def note(self, ledger: Ledger) -> None:
         self.rejected += len(ledger.rejected)
         self.dropped = dict(Counter(self.dropped) + ledger.dropped)
         self.dropped_tokens = dict(Counter(self.dropped_tokens) + ledger.dropped_tokens)
+        self.events = dict(Counter(self.events) + ledger.events)
         self.warnings = dict(Counter(self.warnings) + ledger.warnings)
 
     @property

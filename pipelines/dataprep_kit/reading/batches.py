@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
@@ -60,6 +61,7 @@ class UnitReader:
         self._unit = unit
         self._settings = settings
         self.tallies = [Tally(digest) for digest in unit.digests]
+        self.dropped: Counter[str] = Counter()
         self.files = [Place(source.label) for source in unit.sources]
 
     def __iter__(self) -> Iterator[Batch]:
@@ -89,6 +91,8 @@ class UnitReader:
         if unit != tally.unit:
             tally.unit = unit
             self.files[number] = replace(self.files[number], unit=unit)
+        if parsed.dropped:
+            self.dropped.update(parsed.dropped)
         tally.extent += parsed.extent
         tally.records += len(parsed.lines)
         if missing := [name for name in self._settings.columns if name not in tally.found]:

@@ -13,8 +13,8 @@ from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.formats import FORMATS, extension_of, format_by_name
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, read_manifest, shard_paths
 from dataprep_kit.storage import FileInfo, is_url, store_for
-from dataprep_kit.storage.urls import without_secrets
 from dataprep_kit.units import listed
+from dataprep_kit.urls import without_secrets
 
 STDIN = "-"
 _NUMBERS = re.compile(r"(\d+)")

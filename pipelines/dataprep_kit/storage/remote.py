@@ -13,8 +13,8 @@ from dataprep_kit.reading.streams import chunks_of, stream_of
 from dataprep_kit.storage.blocks import BlockFile
 from dataprep_kit.storage.hub import quiet_hub
 from dataprep_kit.storage.interface import FileInfo, Store
-from dataprep_kit.storage.urls import described, without_secrets
 from dataprep_kit.storage.web import WebFiles
+from dataprep_kit.urls import described, without_secrets
 
 # What the common stores call the value that changes with a file's content.
 _VERSION_KEYS = ("ETag", "etag", "blob_id", "generation", "md5Hash", "mtime", "LastModified")

@@ -42,6 +42,7 @@ class Ledger:
     dropped: Counter[str] = field(default_factory=Counter)
     dropped_tokens: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
+    events: Counter[str] = field(default_factory=Counter)  # of this run, so not for the manifest
     rejected: list[Rejection] = field(default_factory=list)
 
     def place(self, origin: int) -> Place:

@@ -38,6 +38,9 @@ class EngineChooser:
             passed_over.append(f"{name} {verdict}")
         return reference("; ".join(passed_over) or "no fast engine is exact for this tokenizer")
 
+    def trusts(self, name: str) -> bool:
+        return self._verdicts.get(self._key(name)) == PASSED
+
     def distrust(self, name: str, reason: str) -> None:
         self._verdicts.put(self._key(name), reason)
 

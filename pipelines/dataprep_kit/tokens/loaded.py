@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from dataprep_kit.digests import digest_of
@@ -20,8 +20,8 @@ from dataprep_kit.tokens.probe import probe_texts
 class TokenizerSpec:
     """What a worker needs to load the tokenizer."""
 
-    name: str
-    path: str
+    name: str = field(compare=False)
+    path: str = field(compare=False)
     digest: str
     parse_special_tokens: bool
 
