@@ -11,12 +11,28 @@ from dataprep_kit.jobs.summary import Summary
 @dataclass(frozen=True, kw_only=True)
 class ConvertOptions(BuildOptions):
     format: Annotated[
-        Literal["parquet", "jsonl", "csv", "arrow", "hf", "mds", "webdataset"] | None,
+        Literal[
+            "parquet",
+            "jsonl",
+            "csv",
+            "arrow",
+            "hf",
+            "mds",
+            "webdataset",
+            "megatron",
+            "nanotron",
+            "llmc",
+        ]
+        | None,
         Doc("What to write. Default: parquet, or jsonl for -o - (stdout).", "Output"),
     ] = None
     escape_formulas: Annotated[
         bool, Doc("Put ' before CSV cells that a spreadsheet would run as formulas.", "Output")
     ] = False
+    dtype: Annotated[
+        Literal["auto", "uint16", "int32", "uint32"],
+        Doc("How ids are stored, if the input is tokens. Default: the format's way.", "Output"),
+    ] = "auto"
 
 
 @command(ConvertOptions)

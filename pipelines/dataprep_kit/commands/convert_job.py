@@ -13,6 +13,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.commands.building import Pipeline
+from dataprep_kit.commands.convert_tokens import convert_tokens, token_inputs
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs import runner
 from dataprep_kit.jobs.request import JobMaker
@@ -45,6 +46,11 @@ def to_folder(options: ConvertOptions) -> Summary:
     if options.escape_formulas and output_format != "csv":
         raise DataprepError("--escape-formulas is for CSV", "Add --format csv.")
     options = replace(options, format=output_format)
+    if inputs := token_inputs(options, output_format):
+        return convert_tokens(options, output_format, inputs)
+    if options.dtype != "auto":
+        fix = "Use --cast to change a column's type."
+        raise DataprepError("--dtype is for converting tokens to a token format", fix)
     pipeline = Pipeline("convert", options, output_format, needs_text=False)
     return runner.run(pipeline.request, lambda: _ConvertJobMaker(options, pipeline))
 

@@ -1,0 +1,169 @@
+"""Inputs that dataprep tokenized: what their manifests say, and the tokenizer that made them."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from dataprep_kit.digests import digest_of
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.formats import FORMATS
+from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN
+from dataprep_kit.formats.token_rows import TokenOutput, token_output
+from dataprep_kit.output.manifest import WORKSPACE, Tokens, read_manifest
+from dataprep_kit.output.workspace import ASSETS
+from dataprep_kit.reading.sources import Source
+from dataprep_kit.storage import store_for
+from dataprep_kit.urls import without_secrets
+
+# The formats that store the columns they are given, and nanotron, store `seq_lengths`.
+_WITHOUT_LENGTHS = ("megatron", "webdataset", "llmc")
+_SHARED = {
+    "digest": "different tokenizers",
+    "vocab_size": "different tokenizers",
+    "chat": "and without --chat",
+    "seq_len": "different --seq-len",
+    "prefix": "different delimiters",
+    "suffix": "different delimiters",
+}
+
+
+class Ends(NamedTuple):
+    prefix: tuple[int, ...]
+    suffix: tuple[int, ...]
+
+    def delimiter_first(self) -> Ends:
+        return Ends(self.prefix or self.suffix, ())
+
+
+def token_outputs(sources: Sequence[Source]) -> list[TokenOutput] | Source:
+    """The outputs that the sources belong to, or the first source that is not tokens."""
+    outputs = {}
+    for source in sources:
+        if source.once or (output := token_output(source.path)) is None:
+            return source
+        outputs[output.folder] = output
+    return list(outputs.values())
+
+
+def shared_splits(arguments: Sequence[str]) -> tuple[str, ...]:
+    """The arguments' splits, if every one of them is an output with splits."""
+    splits: list[str] = []
+    for argument in arguments:
+        info = store_for(argument).info(argument)
+        manifest = info and info.kind == "folder" and read_manifest(argument, foreign_ok=True)
+        if not manifest or not manifest.splits:
+            return ()
+        splits += [split.name for split in manifest.splits]
+    return tuple(dict.fromkeys(splits))
+
+
+@dataclass(frozen=True)
+class TokenInputs:
+    outputs: Sequence[TokenOutput]
+
+    def __post_init__(self) -> None:
+        first, *others = self.outputs
+        for other in others:
+            for name, difference in _SHARED.items():
+                if getattr(first.tokens, name) != getattr(other.tokens, name):
+                    raise _mismatch(first, other, difference)
+            if first.tokens.seq_len and first.tokens.pad != other.tokens.pad:
+                raise _mismatch(first, other, "different padding tokens")
+
+    @property
+    def tokens(self) -> Tokens:
+        return self.outputs[0].tokens
+
+    @property
+    def token_columns(self) -> tuple[str, ...]:
+        """Those that every input stores."""
+        has_lengths = self.tokens.seq_len and all(
+            output.manifest.format not in _WITHOUT_LENGTHS and LENGTHS_COLUMN in _columns(output)
+            for output in self.outputs
+        )
+        optional = {LABEL_COLUMN: self.tokens.chat, LENGTHS_COLUMN: has_lengths}
+        return (TOKEN_COLUMN, *filter(optional.get, optional))
+
+    @property
+    def other_columns(self) -> list[str]:
+        own = {*self.token_columns, *[LENGTHS_COLUMN] * bool(self.tokens.seq_len)}
+        names = (name for output in self.outputs for name in _columns(output))
+        return [name for name in dict.fromkeys(names) if name not in own]
+
+    @cached_property
+    def definition(self) -> bytes | None:
+        """The tokenizer.json, if an input still has its working folder."""
+        digest = self.tokens.digest
+        for output in self.outputs if digest.isalnum() else ():
+            store = store_for(output.folder)
+            real = store.canonical(output.folder)
+            for home in (real, os.path.dirname(real)):  # splits share their parent's workspace
+                content = store.read(os.path.join(home, WORKSPACE, ASSETS, digest))
+                if content and digest_of(content) == digest:
+                    return content
+        return None
+
+    def usual_ends(self) -> Ends | None:
+        """What formats with the delimiter last have around each document. None if unknown."""
+        found = {self._usual_ends(output) for output in self.outputs}
+        return found.pop() if len(found) == 1 else None
+
+    def _usual_ends(self, output: TokenOutput) -> Ends | None:
+        stored, options = Ends(output.tokens.prefix, output.tokens.suffix), output.manifest.options
+        entry = FORMATS.get(output.manifest.format)
+        if not (entry and entry.writer and entry.writer_class(tokens=True).delimiter_first):
+            return stored
+        if output.manifest.command == "convert":
+            ends = options["tokenizer"].get("usual_ends")
+            return Ends(*map(tuple, ends)) if ends else None
+        if not options.get("add_eos"):
+            return stored
+        ends = self._framed_again(options)
+        return ends if ends and ends.delimiter_first() == stored else None
+
+    def _framed_again(self, options: dict[str, Any]) -> Ends | None:
+        """Asks the tokenizer what `tokenize` did, since the manifest has only the result."""
+        from dataprep_kit.tokens.files import from_hub
+        from dataprep_kit.tokens.framing import End, frame
+        from dataprep_kit.tokens.loaded import TokenizerSpec
+
+        tokens, definition = self.tokens, self.definition
+
+        def framed(content: bytes, eos: str | int | None) -> Ends:
+            with tempfile.NamedTemporaryFile() as file:
+                file.write(content)
+                file.flush()
+                ends = frame(
+                    TokenizerSpec(tokens.tokenizer, file.name, tokens.digest, False),
+                    End("bos", options.get("add_bos"), options.get("bos_token"), tokens.prefix[0]),
+                    End("eos", True, options.get("eos_token"), eos),
+                )
+            return Ends(ends.prefix, ends.suffix)
+
+        if definition:
+            # The model's own EOS is in its settings, not in the definition. If two guesses at it
+            # give the same ends, or the ends have no prefix, it does not matter.
+            ends = framed(definition, 0)
+            if not ends.prefix:
+                return Ends((), tokens.prefix)
+            if ends == framed(definition, 1):
+                return ends
+        if tokens.revision is None:  # it was a local one
+            return None
+        files = from_hub(tokens.tokenizer, tokens.revision, with_settings=True)
+        same = files.definition_digest == tokens.digest
+        return framed(files.definition, files.eos) if same else None
+
+
+def _columns(output: TokenOutput) -> list[str]:
+    return [column.name for column in output.manifest.columns]
+
+
+def _mismatch(first: TokenOutput, other: TokenOutput, difference: str) -> DataprepError:
+    cause = f"this and {without_secrets(first.folder)} were made with {difference}"
+    return DataprepError(cause, "Convert each on its own.", Place(without_secrets(other.folder)))
