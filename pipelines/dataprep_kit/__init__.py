@@ -7,6 +7,8 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.version import __version__
 
 if TYPE_CHECKING:
+    from dataprep_kit import aio
+    from dataprep_kit.batching.decorators import dynamically
     from dataprep_kit.commands.convert import convert
     from dataprep_kit.commands.inspect import inspect
     from dataprep_kit.commands.tokenize import tokenize
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from dataprep_kit.dataset.mixture import Mixture, mix
     from dataprep_kit.inspection.result import Inspection
     from dataprep_kit.jobs.summary import Summary
+    from dataprep_kit.tokens.lock import encode_locked, tokenizer_lock
 
 __all__ = [
     "DataprepError",
@@ -25,12 +28,16 @@ __all__ = [
     "Summary",
     "Verification",
     "__version__",
+    "aio",
     "collate",
     "convert",
+    "dynamically",
+    "encode_locked",
     "inspect",
     "mix",
     "open_dataset",
     "tokenize",
+    "tokenizer_lock",
     "verify",
 ]
 
@@ -43,15 +50,20 @@ _HOMES = {
     "Verification": "commands.verify",
     "collate": "dataset.batches",
     "convert": "commands.convert",
+    "dynamically": "batching.decorators",
+    "encode_locked": "tokens.lock",
     "inspect": "commands.inspect",
     "mix": "dataset.mixture",
     "open_dataset": "dataset.dataset",
     "tokenize": "commands.tokenize",
+    "tokenizer_lock": "tokens.lock",
     "verify": "commands.verify",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "aio":
+        return importlib.import_module(f"{__name__}.aio")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,207 @@
+"""Decides what goes into each batch, and what follows from its outcome. It never waits."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any
+
+from dataprep_kit.batching.budget import Budget, is_out_of_memory
+from dataprep_kit.batching.calls import Batch, Call, Piece, wake
+from dataprep_kit.batching.options import Options
+from dataprep_kit.batching.stats import Stats
+from dataprep_kit.errors import DataprepError
+
+# A batch also closes when nobody has joined for this share of the timeout. Callers come in
+# bursts, and a lone one should not pay the whole timeout for company that is not coming.
+_LULL = 0.25
+
+Line = OrderedDict[Call, None]  # a queue that a cancelled call can leave at once
+
+
+def closed_error() -> DataprepError:
+    return DataprepError("the batched function has been closed", "Wrap the function again.")
+
+
+class Ledger:
+    """What the queues of one function share."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        # Re-entrant, as the garbage collector may close an abandoned caller's coroutine anywhere.
+        self.lock = threading.RLock()
+        unit_costs = options.cost is None
+        self.budget = Budget(
+            options.batch_size if unit_costs else options.max_cost, options.batch_size
+        )
+        self.stats = Stats()
+        self.closed = False
+
+
+class Queue:
+    """A long call has one batch's worth in the queue at a time, then goes to the back."""
+
+    def __init__(self, ledger: Ledger, ring: Callable[[], object]) -> None:
+        self.ledger = ledger
+        self.size = 0
+        self.outside: Line = OrderedDict()  # waiting for room
+        self._ring = ring  # wakes whoever takes the batches
+        self._small: Line = OrderedDict()
+        self._large: Line = OrderedDict()
+        self._large_goes_first = False
+        self._retries: list[list[Piece]] = []
+        self._unfinished: set[Call] = set()
+        self._last_arrival = 0.0
+        self._longest = 1.0
+        self._asleep = False
+
+    def add(self, call: Call) -> None:
+        with self.ledger.lock:
+            if self.ledger.closed:
+                raise closed_error()
+            was_empty = not self.size
+            call.arrived = self._last_arrival = time.monotonic()
+            self._unfinished.add(call)
+            self.outside[call] = None
+            if was_empty:
+                self._longest = 1
+            self._admit()
+            if self._asleep and (was_empty or self._is_full()):
+                self._asleep = False
+                self._ring()
+
+    def withdraw(self, call: Call) -> None:
+        """Its caller has stopped waiting."""
+        with self.ledger.lock:
+            if call in self._unfinished:
+                self.ledger.stats.cancelled_calls += 1
+                self._finish(call)
+
+    def fail_all(self, error: Callable[[], BaseException]) -> None:
+        with self.ledger.lock:
+            calls = list(self._unfinished)
+            for call in calls:
+                self._fail(call, error())
+        wake(calls)
+
+    def take(self) -> Batch | float | None:
+        """A batch, or the seconds after which to ask again, or None if there is no work."""
+        with self.ledger.lock:
+            self._asleep = False
+            while self._retries:
+                if pieces := [piece for piece in self._retries.pop() if not piece[0].done]:
+                    return Batch(pieces)
+            if not self.size:
+                self._asleep = True
+                return None
+            if not (self._is_full() or self.ledger.closed) and (wait := self._time_left()) > 0:
+                self._asleep = True
+                return wait
+            return self._fill()
+
+    def succeeded(self, batch: Batch, shares: list[list[Any]]) -> None:
+        finished = []
+        with self.ledger.lock:
+            stats = self.ledger.stats
+            stats.total_batches += 1
+            stats.total_processed += batch.count
+            stats.total_seconds += time.perf_counter() - batch.started
+            self.ledger.budget.succeeded(batch.count, batch.longest())
+            for (call, _, stop), share in zip(batch.pieces, shares):
+                if not call.done:
+                    call.results += share  # a call's pieces run in order, retries included
+                    if stop == len(call.items):
+                        self._finish(call)
+                        finished.append(call)
+        wake(finished)
+
+    def failed(self, batch: Batch, error: BaseException) -> None:
+        """Try again in halves, until the error is known to belong to one caller."""
+        memory = is_out_of_memory(error)
+        with self.ledger.lock:
+            self.ledger.stats.failed_batches += 1
+            self.ledger.stats.out_of_memory += memory
+            if halves := batch.halves(by_item=memory):
+                if memory:
+                    self.ledger.budget.ran_out(batch.count, batch.longest())
+                self._retries += reversed(halves)
+                return
+            call = batch.pieces[0][0]
+            if call.done:
+                return
+            self._fail(call, error)
+        wake([call])
+
+    def _fail(self, call: Call, error: BaseException) -> None:
+        self.ledger.stats.failed_calls += 1
+        call.error = error
+        self._finish(call)
+
+    def _finish(self, call: Call) -> None:
+        call.done = True
+        self._unfinished.discard(call)
+        if call.taken < len(call.items):
+            for line in (self._small, self._large, self.outside):
+                line.pop(call, None)
+            self.size -= call.room
+            call.room = 0
+            self._admit()
+
+    def _admit(self) -> None:
+        options = self.ledger.options
+        while self.outside:
+            call = next(iter(self.outside))
+            room = min(len(call.items) - call.taken, options.batch_size, options.max_queue)
+            if self.size + room > options.max_queue:
+                return
+            del self.outside[call]
+            call.room = room
+            self.size += room
+            if call.costs:
+                self._longest = max(self._longest, *call.costs[call.taken : call.taken + room])
+            small = len(call.items) <= options.small_batch_threshold
+            (self._small if small else self._large)[call] = None
+
+    def _is_full(self) -> bool:
+        no_room = self.size >= self.ledger.options.max_queue or bool(self.outside)
+        return no_room or not self.ledger.budget.fits(self.size + 1, self._longest)
+
+    def _time_left(self) -> float:
+        timeout = self.ledger.options.timeout_ms / 1000
+        oldest = min(next(iter(line)).arrived for line in (self._small, self._large) if line)
+        return min(oldest + timeout, self._last_arrival + timeout * _LULL) - time.monotonic()
+
+    def _fill(self) -> Batch:
+        """Small calls go first, unless they crowded the large ones out of the last batch."""
+        budget = self.ledger.budget
+        most = max(1, int(min(budget.max_items, budget.limit)))
+        lines = [self._large, self._small] if self._large_goes_first else [self._small, self._large]
+        pieces: list[Piece] = []
+        count, longest, served_large = 0, 0.0, False
+        for line in lines:
+            while line:
+                call = next(iter(line))
+                start, stop = call.taken, call.taken + call.room
+                if call.costs is None:
+                    stop = min(stop, start + most - count)
+                else:
+                    stop, longest = budget.extend(call.costs, start, stop, count, longest)
+                if stop == start:
+                    break
+                del line[call]
+                pieces.append((call, start, stop))
+                count += stop - start
+                served_large |= line is self._large
+                self.size -= call.room
+                call.taken, call.room = stop, 0
+                if stop < len(call.items):
+                    call.arrived = -math.inf  # its rest need not wait for company again
+                    self.outside[call] = None
+        self._large_goes_first = bool(self._large) and not served_large
+        if not self.size:
+            self._longest = 1
+        self._admit()
+        return Batch(pieces)
