@@ -53,13 +53,9 @@ def _spellings(count: int) -> pa.Array:
 
 
 def _gzipped(text: bytes) -> bytes:
-    """Always by zlib, since isal's bytes differ.
-
-    Digits gain little from a search for repeats, so Huffman coding alone is used.
-    """
-    coder = zlib.compressobj(1, zlib.DEFLATED, -9, 7, zlib.Z_HUFFMAN_ONLY)
+    """Always by zlib, since isal's bytes differ."""
     trailer = struct.pack("<II", zlib.crc32(text), len(text) & 0xFFFFFFFF)
-    return b"".join((_GZIP_HEADER, coder.compress(text), coder.flush(), trailer))
+    return b"".join((_GZIP_HEADER, zlib.compress(text, 1, wbits=-15), trailer))
 
 
 @dataclass(frozen=True)
