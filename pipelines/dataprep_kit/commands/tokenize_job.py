@@ -7,11 +7,14 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from dataprep_kit.chat.files import ChatFiles, ChatSpec, find_templates
+from dataprep_kit.chat.options import columns_of, date_of
 from dataprep_kit.commands.arranging import token_dtype
-from dataprep_kit.formats.base import TOKEN_COLUMN
+from dataprep_kit.formats.base import LABEL_COLUMN, TOKEN_COLUMN
 from dataprep_kit.jobs.request import Identity, JobMaker
 from dataprep_kit.output.manifest import Tokens
 from dataprep_kit.output.workspace import ASSETS
+from dataprep_kit.stages.chat import LabelAnswers, RenderChat
 from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize
 from dataprep_kit.tokens import choice
 from dataprep_kit.tokens.files import find_tokenizer
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from dataprep_kit.jobs.job import Job
     from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.output.workspace import Workspace
+    from dataprep_kit.stages import Stage
 
 
 class TokenizeJobMaker(JobMaker):
@@ -33,21 +37,28 @@ class TokenizeJobMaker(JobMaker):
         self._pipeline = pipeline
         self._files = find_tokenizer(str(options.tokenizer), options.revision)
         self._chooser: choice.EngineChooser | None = None
+        self._chat: ChatFiles | None = None
+        self._watched = self._files.watched
+        if options.chat:
+            chosen = None if options.chat_template is None else str(options.chat_template)
+            self._chat, stamps = find_templates(self._files, chosen)
+            self._watched = stamps | self._watched
 
     def identify(self) -> Identity:
         files = self._files
-        return Identity(
-            options={"tokenizer": {"name": files.name, "digest": files.digest}},
-            watched=files.watched,
-            assets={files.definition_digest: files.definition},
-        )
+        options = {"tokenizer": {"name": files.name, "digest": files.digest}}
+        if self._chat:
+            options["chat_template"] = {"name": self._chat.name, "digest": self._chat.digest}
+        return Identity(options, self._watched, {files.definition_digest: files.definition})
 
     def job(self, options: Mapping[str, Any], executor: Executor, workspace: Workspace) -> Job:
         given, files, digest = self._options, self._files, self._files.definition_digest
         path = workspace.path(ASSETS, digest)
-        spec = TokenizerSpec(str(given.tokenizer), path, digest, given.parse_special_tokens)
-        bos = End("bos", given.add_bos, given.bos_token, files.bos)
-        eos = End("eos", given.add_eos, given.eos_token, files.eos)
+        # A chat template spells its special tokens, and nothing is added to what it writes.
+        parse_special_tokens = given.parse_special_tokens or given.chat
+        spec = TokenizerSpec(str(given.tokenizer), path, digest, parse_special_tokens)
+        bos = End("bos", False if given.chat else given.add_bos, given.bos_token, files.bos)
+        eos = End("eos", given.add_eos and not given.chat, given.eos_token, files.eos)
         pad = End("pad", None, given.pad_token, files.pad)
         # Every worker is asked, so that they all load the tokenizer at the same time.
         ends = executor.gather([partial(frame, spec, bos, eos, pad)] * executor.started)[0]
@@ -61,16 +72,32 @@ class TokenizeJobMaker(JobMaker):
             engine = self._chooser.choose(ends.engines, executor)
         memory = self._pipeline.request.resources.memory // executor.workers
         column = self._pipeline.text_column
-        stage = Tokenize(spec, engine.name, column, ends.prefix, ends.suffix, dtype, memory)
+        stages: list[Stage] = [
+            Tokenize(spec, engine.name, column, ends.prefix, ends.suffix, dtype, memory)
+        ]
+        made, libraries, text_stages = [TOKEN_COLUMN], ["tokenizers"], []
+        if self._chat:
+            text_stages.append(self._render_stage(self._chat, spec, executor))
+            stages.append(LabelAnswers(spec, column, given.max_length or given.seq_len, memory))
+            made.append(LABEL_COLUMN)
+            libraries.append("jinja2")
         shape = (ends.vocab_size, dtype, ends.prefix, ends.suffix, ends.pad)
-        tokens = Tokens(files.name, files.revision, digest, *shape)
+        tokens = Tokens(files.name, files.revision, digest, *shape, chat=given.chat)
         # No receipt is shared between engines, so distrusting one discards all its work.
         distinct = (engine.name, engine.version)
         job = self._pipeline.job(
-            options, [stage], [TOKEN_COLUMN], ["tokenizers"], distinct, tokens=tokens
+            options, stages, made, libraries, distinct, tokens=tokens, text_stages=text_stages
         )
         notes = {"engine": engine.name, "engine_reason": engine.reason}
         return replace(job, notes=notes)
+
+    def _render_stage(self, files: ChatFiles, spec: TokenizerSpec, executor: Executor) -> Stage:
+        given, pipeline = self._options, self._pipeline
+        chat = ChatSpec(files, spec, date_of(given), given.parse_special_tokens)
+        columns = dict(zip(columns_of(given), pipeline.text_from))
+        stage = RenderChat(chat, columns, pipeline.text_column)
+        executor.gather([stage.check] * executor.started)
+        return stage
 
     def start_over(self, reason: StartOver) -> None:
         assert isinstance(reason, EngineMismatch) and self._chooser

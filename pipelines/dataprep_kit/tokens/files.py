@@ -14,7 +14,7 @@ from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage import store_for
 from dataprep_kit.storage.hub import quiet_hub
-from dataprep_kit.storage.urls import described, without_secrets
+from dataprep_kit.urls import described, without_secrets
 
 DEFINITION = "tokenizer.json"
 # In order of authority.
@@ -35,7 +35,8 @@ class TokenizerFiles:
     bos: str | int | None
     eos: str | int | None
     watched: dict[str, str | None]  # path: stamp, for all that decided these
-    pad: str | int | None = None
+    pad: str | int | None
+    locate: Callable[[str], str | None]  # where another of the model's files would be
 
     @property
     def definition_digest(self) -> str:
@@ -88,7 +89,7 @@ def _read(
                 tokens.setdefault(role, token)
     content = store.read(definition) or b""
     bos, eos, pad = map(tokens.get, ("bos", "eos", "pad"))
-    return TokenizerFiles(name, revision, content, bos, eos, watched, pad)
+    return TokenizerFiles(name, revision, content, bos, eos, watched, pad, locate)
 
 
 def _lenient_settings(path: str) -> dict[str, Any]:
