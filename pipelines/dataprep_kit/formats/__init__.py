@@ -3,9 +3,15 @@
 import importlib
 import os
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from dataprep_kit.formats.base import Reader, Writer
+
+
+@cache  # asked once for every input file
+def _module(name: str) -> Any:
+    return importlib.import_module(f"{__name__}.{name}")
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Format:
 
     def load(self, name: str | None) -> Any:
         module, _, attribute = str(name).rpartition(".")
-        return getattr(importlib.import_module(f"{__name__}.{module or self.module}"), attribute)
+        return getattr(_module(module or self.module), attribute)
 
     @property
     def reader_class(self) -> type[Reader]:

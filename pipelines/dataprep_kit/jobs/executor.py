@@ -32,6 +32,12 @@ _START = (
 _ONE_THREAD = dict.fromkeys(
     ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
 ) | {"TOKENIZERS_PARALLELISM": "false"}
+# One allocator for all libraries, which reuses a task's buffers for the next.
+_ALLOCATION = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 
 
 class Executor(ABC):
@@ -116,7 +122,7 @@ class _Process:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=_ALLOCATION | os.environ | _ONE_THREAD,
             )
         finally:
             theirs.close()

@@ -14,7 +14,7 @@ import msgspec
 _UNMATCHABLE = "\U0010ffff \ufffe"
 _Fields = dict[str, msgspec.Raw]
 # Scores keep their spelling, since parsers may round two spellings of one float differently.
-_VOCABULARY = msgspec.json.Decoder(float_hook=lambda text: msgspec.Raw(text))
+_SCORED_PIECE = msgspec.json.Decoder(tuple[str, msgspec.Raw])
 
 
 @dataclass(frozen=True)
@@ -83,15 +83,21 @@ class Definition:
                 | ({"normalized": False} if token.get("special") else {})
                 for token in self.added_tokens
             ]
-            vocabulary = _VOCABULARY.decode(self.model["vocab"])
-            if isinstance(vocabulary, dict):
-                vocabulary = {hidden.get(piece, piece): n for piece, n in vocabulary.items()}
-            else:
-                vocabulary = [(hidden.get(piece, piece), score) for piece, score in vocabulary]
-            model["vocab"] = vocabulary
+            model["vocab"] = self._vocabulary(hidden)
             if (unknown := self.model_setting("unk_token")) in hidden:
                 model["unk_token"] = hidden[unknown]
         return msgspec.json.encode(settings | {"model": model}).decode()
+
+    def _vocabulary(self, renames: dict[str, str]) -> Any:
+        if self.model_type != "Unigram":
+            return {
+                renames.get(piece, piece): n for piece, n in self.model_setting("vocab").items()
+            }
+        entries: list[Any] = msgspec.json.decode(self.model["vocab"], type=list[msgspec.Raw])
+        for index, (piece, score) in enumerate(map(_SCORED_PIECE.decode, entries)):
+            if piece in renames:
+                entries[index] = (renames[piece], score)
+        return entries
 
 
 def _steps(step: dict[str, Any] | None, key: str) -> Iterator[dict[str, Any]]:

@@ -34,7 +34,7 @@ class Loaded:
         try:
             self.definition = Definition.parse(data, spec.parse_special_tokens)
             self.reference = Reference(self.definition)
-            self.vocab_size: int = 1 + max(self.reference.tokenizer.get_vocab().values())
+            self.vocab_size = self.reference.id_count()
         except Exception as error:  # `tokenizers` raises no narrower type
             cause = f"is not a tokenizer that `tokenizers` can load ({error!s:.200})"
             raise DataprepError(cause, "Give its tokenizer.json.", Place(spec.name)) from None

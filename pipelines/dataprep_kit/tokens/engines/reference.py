@@ -31,6 +31,13 @@ class Reference(Engine):
         _return_freed_memory()
         return tokenizer
 
+    def id_count(self) -> int:
+        """One more than the largest id."""
+        if self._definition.model_type == "Unigram":  # a list, so without gaps; and often huge
+            added = self.tokenizer.get_added_tokens_decoder()
+            return int(max(self.tokenizer.get_vocab_size(False) - 1, *added, 0) + 1)
+        return int(max(self.tokenizer.get_vocab().values()) + 1)
+
     def encode(self, texts: list[str]) -> Ids:
         values, lengths = array("I"), []
         for run in runs_of_about(_CHARACTERS, [len(text) + 16 for text in texts]):

@@ -13,9 +13,10 @@ from dataprep_kit.tokens.cutting import normalizes_locally
 from dataprep_kit.tokens.definition import Definition
 from dataprep_kit.tokens.engines.base import FastEngine
 from dataprep_kit.tokens.engines.reference import Reference
-from dataprep_kit.tokens.ids import Ids
+from dataprep_kit.tokens.ids import Ids, runs_of_about
 
-_REMEMBERED_WORDS = 400_000
+_CHARACTERS = 1 << 20  # split at once; the reference alone can take 300 MB
+_REMEMBERED_WORDS = 300_000
 _LONGEST_REMEMBERED = 48
 # Characters that form one grapheme with a space that follows them.
 _JOINS_NEXT_SPACE = re.compile(
@@ -48,6 +49,10 @@ class WordCache(FastEngine):
         return [i for i, t in enumerate(texts) if not t.isascii() and _JOINS_NEXT_SPACE.search(t)]
 
     def encode_trusted(self, texts: list[str]) -> Ids:
+        runs = runs_of_about(_CHARACTERS, list(map(len, texts)))
+        return Ids.concatenate([self._encode_run(texts[run]) for run in runs])
+
+    def _encode_run(self, texts: list[str]) -> Ids:
         # A word keeps the space before it, which may form a grapheme with its first mark.
         # Text at the start of a line has none, and a line end joins no grapheme.
         marked = pc.replace_substring(pa.array(texts, pa.large_string()), " ", "\n ")
