@@ -1,0 +1,1 @@
+"""Reading outputs for training: random access, computed order, mixing and batching."""

@@ -1,0 +1,32 @@
+"""Random access to one shard. A format that is not in the table is decoded by its Reader."""
+
+import importlib
+
+from dataprep_kit.dataset.layouts.base import Shard
+from dataprep_kit.dataset.listing import Listing
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.formats import FORMATS
+from dataprep_kit.urls import without_secrets
+
+# Imported on demand, since only some need PyArrow.
+_TABLE = {
+    "megatron": "ids.MegatronShard",
+    "nanotron": "ids.NanotronShard",
+    "llmc": "ids.LlmcShard",
+    "mds": "mds.MdsShard",
+    "jsonl": "records.JsonlShard",
+    "webdataset": "records.TarShard",
+    "parquet": "tables.ParquetShard",
+    "arrow": "tables.ArrowShard",
+    "hf": "tables.ArrowShard",
+}
+
+
+def shard_class(listing: Listing) -> type[Shard]:
+    entry = FORMATS.get(listing.format)
+    if listing.format not in _TABLE and not (entry and entry.reader):
+        cause = f"has the format {listing.format!r}, which this dataprep cannot read"
+        raise DataprepError(cause, "Upgrade dataprep.", Place(without_secrets(listing.folder)))
+    module, name = _TABLE.get(listing.format, "tables.DecodedShard").split(".")
+    found: type[Shard] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    return found

@@ -1,0 +1,62 @@
+"""What every kind of shard is given, and what it must do."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+
+from dataprep_kit.dataset.files import ShardFiles
+from dataprep_kit.dataset.listing import Stored
+from dataprep_kit.dataset.samples import Sample
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN
+from dataprep_kit.output.manifest import Manifest, Tokens
+from dataprep_kit.reading.settings import ReadSettings
+from dataprep_kit.units import listed
+
+ARRAY_COLUMNS = (TOKEN_COLUMN, LABEL_COLUMN, LENGTHS_COLUMN)
+# What was written may be read: the limits are at the highest that the commands allow.
+SETTINGS = ReadSettings(
+    max_record_size=10**9, max_depth=200, max_columns=10**9, max_expansion=10**9
+)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all shards of a dataset share."""
+
+    format: str
+    foreign: bool = False
+    tokens: Tokens | None = None
+    stored_columns: tuple[str, ...] = ()
+    compressed: bool = False  # within the file, where its name does not show it
+    columns: tuple[str, ...] | None = None  # those wanted
+    token_dtype: str | None = None
+
+    @classmethod
+    def of(
+        cls, manifest: Manifest | None, columns: tuple[str, ...] | None, token_dtype: str | None
+    ) -> Layout:
+        if manifest is None:
+            return cls("mds", foreign=True, columns=columns, token_dtype=token_dtype)
+        stored = tuple(column.name for column in manifest.columns)
+        if absent := [name for name in columns or () if name not in stored]:
+            raise DataprepError(f"there is no column {listed(absent)}", f"It has {listed(stored)}.")
+        compressed = manifest.options.get("compression") not in (None, "none")
+        return cls(manifest.format, False, manifest.tokenizer, stored, compressed, columns)
+
+
+class Shard(ABC):
+    """Threads and forked processes share it. Errors need not name the file."""
+
+    @abstractmethod
+    def __init__(self, files: ShardFiles, rows: int, layout: Layout) -> None: ...
+
+    @abstractmethod
+    def sample(self, row: int) -> Sample:
+        """Tokens come as int64 arrays that the caller may change, which is what torch needs."""
+
+    @staticmethod
+    def is_decoded(folder: str, stored: tuple[Stored, ...], layout: Layout) -> bool:
+        """Whether even a local shard is read through a copy."""
+        return False
