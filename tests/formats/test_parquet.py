@@ -7,11 +7,12 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 import dataprep_kit
 from dataprep_kit import DataprepError
 from support import documents, manifest, read, refusal, write
-from tokenizing import ids_of
+from tokenizing import ids_of, save
 
 COUNT = 3000
 TABLE = pa.table(
@@ -96,3 +97,11 @@ def test_fuzz(tmp_path):
             assert "in.parquet" in str(error) and error.exit_code == 1
             failures += 1
     assert failures > 50
+
+
+def test_ids_that_spell_gzips_signature_are_ids(tmp_path):
+    tokenizer = Tokenizer(models.WordLevel({"a": 0x8B1F, "b": 8}, "b"))
+    tokenizer.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    options = {"tokenizer": save(tokenizer, tmp_path / "t"), "add_eos": False, "workers": 0}
+    dataprep_kit.tokenize(write(tmp_path / "in.txt", "a b"), tmp_path / "out", **options)
+    assert read(tmp_path / "out", tmp_path)["input_ids"].to_pylist() == [[0x8B1F, 8]]

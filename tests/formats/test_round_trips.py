@@ -7,9 +7,9 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import read
 
 import dataprep_kit
+from support import read
 
 FORMATS = ["parquet", "arrow", "hf", "jsonl", "csv", "mds", "webdataset"]
 TEXT = st.text(max_size=12) | st.sampled_from(['"', "a,b\n", "\r\n", "NA", "007", " ", "\u2028"])

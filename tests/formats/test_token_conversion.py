@@ -9,7 +9,6 @@ import pytest
 import dataprep_kit
 from support import jsonl, manifest, parquet_table, read, refusal, snapshot, write
 from token_layouts import FORMATS, Corpus
-from tokenizing import SMOLLM
 
 PACKED = {"seq_len": 16, "packing": "best-fit", "shards": 2}
 WITH_BOUNDARIES = ["parquet", "hf", "mds", "nanotron"]
@@ -107,20 +106,12 @@ def test_packed_rows_are_not_packed_again_or_reframed(corpus, tmp_path):
     assert "delimiters cannot move" in refused(corpus.tokenized("llmc", **PACKED), tmp_path, "mds")
 
 
-def test_with_bos_llmc_drops_eos_and_gets_it_back_if_it_is_known(with_bos, tmp_path):
+def test_with_bos_llmc_drops_eos_and_gets_it_back(with_bos, tmp_path):
     llmc = converted(with_bos.tokenized("megatron"), tmp_path, "llmc")
     assert_same(llmc, with_bos.tokenized("llmc", **ONE_SHARD), tmp_path)
     expected = with_bos.tokenized("megatron", **ONE_SHARD)
-    for source in (llmc, with_bos.tokenized("llmc", eos_token="</s>")):
+    for source in (llmc, with_bos.tokenized("llmc")):
         assert_same(converted(source, tmp_path, "megatron"), expected, tmp_path)
-    assert "EOS is no longer known" in refused(with_bos.tokenized("llmc"), tmp_path, "megatron")
-
-
-def test_the_eos_of_a_hub_tokenizer_is_looked_up(corpus, tmp_path):
-    options = {"tokenizer": SMOLLM, "add_bos": True, "workers": 0, "engine": "reference"}
-    for name in ("llmc", "megatron"):
-        dataprep_kit.tokenize(corpus.source, tmp_path / name, format=name, **options)
-    assert_same(converted(tmp_path / "llmc", tmp_path, "megatron"), tmp_path / "megatron", tmp_path)
 
 
 def test_llmc_rows_that_cannot_be_told_apart(corpus, tmp_path):

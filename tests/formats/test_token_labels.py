@@ -1,6 +1,6 @@
 """Chats keep their loss mask in every format that can hold one."""
 
-from itertools import chain, product
+from itertools import chain, pairwise, product
 
 import pytest
 
@@ -19,7 +19,7 @@ TEMPLATE = (
 def made(request, tmp_path_factory):
     """The same chats in each format, by its name."""
     corpus = Corpus(tmp_path_factory.mktemp("chats"))
-    chats = ({"prompt": one, "completion": other} for one, other in zip(TEXTS, TEXTS[1:]))
+    chats = ({"prompt": one, "completion": other} for one, other in pairwise(TEXTS))
     write(corpus.source, jsonl(chats))
     write(corpus.tokenizer / "chat_template.jinja", TEMPLATE)
     return {name: corpus.tokenized(name, chat=True, **request.param) for name in WITH_LABELS}

@@ -174,11 +174,11 @@ class Pipeline:
         }
         memory = None if options.memory is None else parse_size(options.memory, "--memory")
         (output,) = paths(options.output)
-        if not (inputs := paths(options.inputs)) or not output:
-            raise DataprepError("an input and an output are needed", "Give INPUT and -o DIR.")
+        if not output:
+            raise DataprepError("the output's name is empty", "Give -o a folder.")
         return Request(
             command=command,
-            inputs=inputs,
+            inputs=paths(options.inputs),
             output=output,
             format=output_format,
             options=dict(sorted(canonical.items())),

@@ -14,10 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.commands.building import Pipeline
 from dataprep_kit.commands.convert_tokens import convert_tokens, token_inputs
+from dataprep_kit.commands.declaring import paths
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs import runner
 from dataprep_kit.jobs.request import JobMaker
 from dataprep_kit.output.manifest import REJECTED, read_manifest, shard_paths
+from dataprep_kit.reading.sources import find_inputs
 from dataprep_kit.storage import store_for
 
 if TYPE_CHECKING:
@@ -46,13 +48,17 @@ def to_folder(options: ConvertOptions) -> Summary:
     if options.escape_formulas and output_format != "csv":
         raise DataprepError("--escape-formulas is for CSV", "Add --format csv.")
     options = replace(options, format=output_format)
-    if inputs := token_inputs(options, output_format):
-        return convert_tokens(options, output_format, inputs)
+    # What the input is decides which options make sense, so it is found first.
+    found = find_inputs(
+        paths(options.inputs), os.fspath(options.output), bool(options.input_format)
+    )
+    if inputs := token_inputs(options, output_format, found.sources):
+        return convert_tokens(options, output_format, inputs, found)
     if options.dtype != "auto":
         fix = "Use --cast to change a column's type."
         raise DataprepError("--dtype is for converting tokens to a token format", fix)
     pipeline = Pipeline("convert", options, output_format, needs_text=False)
-    return runner.run(pipeline.request, lambda: _ConvertJobMaker(options, pipeline))
+    return runner.run(pipeline.request, lambda: _ConvertJobMaker(options, pipeline), found)
 
 
 def to_stdout(options: ConvertOptions) -> Summary:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -19,7 +19,7 @@ from dataprep_kit.formats import FORMATS
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN, Writer
 from dataprep_kit.jobs import runner
 from dataprep_kit.jobs.request import Identity, JobMaker
-from dataprep_kit.reading.sources import Source, find_inputs
+from dataprep_kit.reading.sources import Inputs, Source
 from dataprep_kit.stages.select import Select
 from dataprep_kit.units import listed
 
@@ -37,13 +37,13 @@ _ALSO_TOKENS = ("parquet", "hf", "mds", "webdataset")
 _TOKEN_COLUMNS = {TOKEN_COLUMN, LABEL_COLUMN, LENGTHS_COLUMN}
 
 
-def token_inputs(options: ConvertOptions, output_format: str) -> TokenInputs | None:
+def token_inputs(
+    options: ConvertOptions, output_format: str, sources: Sequence[Source]
+) -> TokenInputs | None:
     """None if the rows are to be converted as any table is."""
-    arguments = paths(options.inputs)
-    if output_format not in (*_ONLY_TOKENS, *_ALSO_TOKENS) or not arguments:
+    if output_format not in (*_ONLY_TOKENS, *_ALSO_TOKENS):
         return None
-    (output,) = paths(options.output)
-    found = token_outputs(find_inputs(arguments, output, bool(options.input_format)).sources)
+    found = token_outputs(sources)
     if isinstance(found, Source):
         if output_format in _ONLY_TOKENS:
             cause = f"is not part of a dataprep output of tokens, all that {output_format} holds"
@@ -65,7 +65,9 @@ def _changes_tokens(options: ConvertOptions) -> bool:
     return TOKEN_COLUMN not in kept or not _TOKEN_COLUMNS.isdisjoint([*renamed, *cast])
 
 
-def convert_tokens(options: ConvertOptions, output_format: str, inputs: TokenInputs) -> Summary:
+def convert_tokens(
+    options: ConvertOptions, output_format: str, inputs: TokenInputs, found: Inputs
+) -> Summary:
     writer, tokens = FORMATS[output_format].writer_class(tokens=True), inputs.tokens
     _check(options, output_format, writer, inputs)
     others = [name for name in names(options.columns) if name not in _TOKEN_COLUMNS]
@@ -80,7 +82,7 @@ def convert_tokens(options: ConvertOptions, output_format: str, inputs: TokenInp
     maker = _TokenJobMaker(options, pipeline, inputs, splits, keeps_others)
     made_with = [(output.tokens, output.manifest.options) for output in inputs.outputs]
     request = replace(pipeline.request, also_depends_on=(made_with, splits))
-    summary = runner.run(request, lambda: maker)
+    summary = runner.run(request, lambda: maker, found)
     if splits:  # they were kept apart
         summary.warnings = [note for note in summary.warnings if " has the splits " not in note]
     if tokens.seq_len and writer.holds_labels and LENGTHS_COLUMN not in inputs.token_columns:
@@ -103,7 +105,7 @@ def _check(
         why = "--seq-len mixes documents" if options.seq_len else f"{output_format} holds only ids"
         fix = f"Pass --columns {TOKEN_COLUMN} to keep just the tokens."
         raise DataprepError(f"{why}, so {listed(wanted)} cannot be kept", fix)
-    padded = any(output.manifest.counts.padding for output in inputs.outputs)
+    padded = any(output.manifest.counts.padding != 0 for output in inputs.outputs)
     if output_format == "nanotron" and padded and LENGTHS_COLUMN not in inputs.token_columns:
         cause = "the input does not mark its padding, which nanotron keeps apart from documents"
         raise DataprepError(cause, "Convert an output that is not packed, with --seq-len.")
@@ -118,32 +120,22 @@ class _TokenJobMaker(JobMaker):
     keeps_others: bool
 
     @cached_property
-    def _usual_ends(self) -> Ends | None:
-        return self.inputs.usual_ends()
-
-    @cached_property
     def _target(self) -> Tokens:
         source, writer = self.inputs.tokens, self.pipeline.writer_class
         stored = Ends(source.prefix, source.suffix)
-        ends = stored.delimiter_first() if writer.delimiter_first else self._usual_ends
-        again = "Run `dataprep tokenize` on the text, with this --format."
-        if ends is None:
-            cause = "the input has BOS before each document, and its EOS is no longer known"
-            raise DataprepError(cause, again)
+        usual = self.inputs.usual_ends
+        ends = usual.delimiter_first() if writer.delimiter_first else usual
         if ends != stored and source.seq_len:
             cause = "the input is packed, so its delimiters cannot move to documents' other end"
-            raise DataprepError(cause, again)
+            raise DataprepError(cause, "Run `dataprep tokenize` on the text, with this --format.")
         dtype = token_dtype(writer, source.vocab_size, self.options.dtype)
-        return msgspec.structs.replace(source, dtype=dtype, **ends._asdict())
+        moved = (usual.prefix, usual.suffix) if writer.delimiter_first else None
+        return msgspec.structs.replace(source, dtype=dtype, usual_ends=moved, **ends._asdict())
 
     def identify(self) -> Identity:
         target, definition = self._target, self.inputs.definition
         unnamed = msgspec.structs.replace(target, tokenizer="", revision=None)
-        tokenizer = {
-            "name": target.tokenizer,
-            "digest": digest_of_value(unnamed),
-            "usual_ends": self._usual_ends and list(map(list, self._usual_ends)),
-        }
+        tokenizer = {"name": target.tokenizer, "digest": digest_of_value(unnamed)}
         assets = {target.digest: definition} if definition else {}
         return Identity(options={"tokenizer": tokenizer}, assets=assets)
 
@@ -154,11 +146,8 @@ class _TokenJobMaker(JobMaker):
         stages: list[Stage] = [Reframe(source, self._target, columns)]
         if not self.keeps_others:
             stages.append(Select((), {}, columns))
-        # Receipts go by content, which does not say what split a file is in.
-        layout = []
         if self.splits:
             stages.append(SplitByFolder(self.splits))
-            layout = [output.manifest.shards for output in self.inputs.outputs]
-        distinct = (source, columns, self.keeps_others, self.splits, layout)
+        distinct = (source, columns, self.keeps_others, self.splits)
         job = self.pipeline.job(options, stages, distinct=distinct, tokens=self._target)
-        return replace(job, splits=self.splits or job.splits)
+        return replace(job, splits=self.splits or job.splits, reads_file_names=bool(self.splits))

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.formats import FORMATS
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN
 from dataprep_kit.formats.token_rows import TokenOutput, token_output
 from dataprep_kit.output.manifest import WORKSPACE, Tokens, read_manifest
@@ -29,6 +27,7 @@ _SHARED = {
     "seq_len": "different --seq-len",
     "prefix": "different delimiters",
     "suffix": "different delimiters",
+    "usual_ends": "different delimiters",
 }
 
 
@@ -108,56 +107,10 @@ class TokenInputs:
                     return content
         return None
 
-    def usual_ends(self) -> Ends | None:
-        """What formats with the delimiter last have around each document. None if unknown."""
-        found = {self._usual_ends(output) for output in self.outputs}
-        return found.pop() if len(found) == 1 else None
-
-    def _usual_ends(self, output: TokenOutput) -> Ends | None:
-        stored, options = Ends(output.tokens.prefix, output.tokens.suffix), output.manifest.options
-        entry = FORMATS.get(output.manifest.format)
-        if not (entry and entry.writer and entry.writer_class(tokens=True).delimiter_first):
-            return stored
-        if output.manifest.command == "convert":
-            ends = options["tokenizer"].get("usual_ends")
-            return Ends(*map(tuple, ends)) if ends else None
-        if not options.get("add_eos"):
-            return stored
-        ends = self._framed_again(options)
-        return ends if ends and ends.delimiter_first() == stored else None
-
-    def _framed_again(self, options: dict[str, Any]) -> Ends | None:
-        """Asks the tokenizer what `tokenize` did, since the manifest has only the result."""
-        from dataprep_kit.tokens.files import from_hub
-        from dataprep_kit.tokens.framing import End, frame
-        from dataprep_kit.tokens.loaded import TokenizerSpec
-
-        tokens, definition = self.tokens, self.definition
-
-        def framed(content: bytes, eos: str | int | None) -> Ends:
-            with tempfile.NamedTemporaryFile() as file:
-                file.write(content)
-                file.flush()
-                ends = frame(
-                    TokenizerSpec(tokens.tokenizer, file.name, tokens.digest, False),
-                    End("bos", options.get("add_bos"), options.get("bos_token"), tokens.prefix[0]),
-                    End("eos", True, options.get("eos_token"), eos),
-                )
-            return Ends(ends.prefix, ends.suffix)
-
-        if definition:
-            # The model's own EOS is in its settings, not in the definition. If two guesses at it
-            # give the same ends, or the ends have no prefix, it does not matter.
-            ends = framed(definition, 0)
-            if not ends.prefix:
-                return Ends((), tokens.prefix)
-            if ends == framed(definition, 1):
-                return ends
-        if tokens.revision is None:  # it was a local one
-            return None
-        files = from_hub(tokens.tokenizer, tokens.revision, with_settings=True)
-        same = files.definition_digest == tokens.digest
-        return framed(files.definition, files.eos) if same else None
+    @property
+    def usual_ends(self) -> Ends:
+        """What formats with the delimiter last have around each document."""
+        return Ends(*(self.tokens.usual_ends or (self.tokens.prefix, self.tokens.suffix)))
 
 
 def _columns(output: TokenOutput) -> list[str]:

@@ -62,7 +62,9 @@ class TokenizeJobMaker(JobMaker):
         pad = End("pad", None, given.pad_token, files.pad)
         # Every worker is asked, so that they all load the tokenizer at the same time.
         ends = executor.gather([partial(frame, spec, bos, eos, pad)] * executor.started)[0]
+        usual_ends = None
         if self._pipeline.writer_class.delimiter_first:
+            usual_ends = (ends.prefix, ends.suffix)
             ends = replace(ends, prefix=ends.prefix or ends.suffix, suffix=())
         dtype = token_dtype(self._pipeline.writer_class, ends.vocab_size, given.dtype)
         self._chooser = self._chooser or choice.EngineChooser(spec)
@@ -82,7 +84,9 @@ class TokenizeJobMaker(JobMaker):
             made.append(LABEL_COLUMN)
             libraries.append("jinja2")
         shape = (ends.vocab_size, dtype, ends.prefix, ends.suffix, ends.pad)
-        tokens = Tokens(files.name, files.revision, digest, *shape, chat=given.chat)
+        tokens = Tokens(
+            files.name, files.revision, digest, *shape, chat=given.chat, usual_ends=usual_ends
+        )
         # No receipt is shared between engines, so distrusting one discards all its work.
         distinct = (engine.name, engine.version)
         job = self._pipeline.job(

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from dataprep_kit.digests import digest_of
+from dataprep_kit.formats.base import LENGTHS_COLUMN
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import Request
@@ -36,7 +38,7 @@ class Commit:
             top.splits = [Split(n, p.counts, digest_of(p.encode())) for n, p in parts.items()]
             top.other_files = self._staged(self.job.writer.split_index_files(self.job.splits))
             top.shards = []
-            top.counts.padding = sum(part.counts.padding for part in parts.values())
+            top.counts.padding = self._padding(chain(*planned.values()))
             parts = {f"{name}/": part for name, part in parts.items()} | {"": top}
         top = parts[""]
         top.counts.rejected = self.reckoning.rejected
@@ -61,9 +63,15 @@ class Commit:
             tokens = sum(entry.tokens for entry in shard.entries) if self.job.tokens else None
             shards.append(Shard(files, rows, tokens))
         manifest = self._manifest(shards)
-        manifest.counts.padding = sum(e.padding for shard in planned for e in shard.entries)
+        manifest.counts.padding = self._padding(planned)
         manifest.other_files = self._staged(writer.index_files(shards, self.schema.data))
         return manifest
+
+    def _padding(self, shards: Iterable[PlannedShard]) -> int | None:
+        packed = self.job.tokens and self.job.tokens.seq_len
+        if packed and all(column.name != LENGTHS_COLUMN for column in self.schema.columns):
+            return None
+        return sum(entry.padding for shard in shards for entry in shard.entries)
 
     def _manifest(self, shards: list[Shard]) -> Manifest:
         return Manifest(

@@ -42,6 +42,7 @@ class Job:
     keeps_most: bool = True  # no filter makes the output much smaller than the input
     # Its stages fill something outside the output, so no earlier receipt stands in for them.
     revisits: bool = False
+    reads_file_names: bool = False  # so equal content in two files is processed twice
     skip_bad_records: bool = False
     limit: int | None = None
     splits: tuple[str, ...] = ()

@@ -113,6 +113,10 @@ class Reckoning:
         source, text = file.source, self._job.reading.text_column
         if file.records and text is not None and text not in file.found:
             raise _no_column(text, file.columns, "Name one with --text-column.", source.label)
+        optional = self._job.reading.optional_columns
+        if file.records and optional and file.found.isdisjoint(self._job.reading.columns):
+            cause = f"no row has any of {listed(optional)}; the columns are {listed(file.columns)}"
+            raise bad_data(cause, "Check the flags that name columns.", Place(source.label))
         self._found |= file.found
         if len(self._columns) < 1000:
             self._columns |= file.columns

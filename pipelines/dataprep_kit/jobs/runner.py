@@ -24,10 +24,14 @@ from dataprep_kit.storage import store_for
 from dataprep_kit.units import counted
 
 
-def run(request: Request, new_maker: Callable[[], JobMaker]) -> Summary:
+def run(
+    request: Request, new_maker: Callable[[], JobMaker], found: Inputs | None = None
+) -> Summary:
     started = time.monotonic()
     output = Output(request.output)
-    inputs = find_inputs(request.inputs, request.output, bool(request.reading.input_format))
+    inputs = found or find_inputs(
+        request.inputs, request.output, bool(request.reading.input_format)
+    )
     if request.dry_run:
         summary = _preview(request, new_maker, inputs, output)
     else:

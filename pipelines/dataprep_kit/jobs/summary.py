@@ -25,7 +25,7 @@ class Summary:
     bytes: int | None = None
     rejected: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
-    padding: int = 0
+    padding: int | None = 0
     dropped_tokens: dict[str, int] = field(default_factory=dict)
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     engine: str | None = None

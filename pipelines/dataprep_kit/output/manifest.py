@@ -56,6 +56,8 @@ class Tokens(msgspec.Struct, frozen=True):
     pad: int | None = None
     seq_len: int | None = None  # of every row, when they are packed
     chat: bool = False
+    # Where the format moves the delimiter to the front: the prefix and suffix of other formats.
+    usual_ends: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
 class Counts(msgspec.Struct):
@@ -67,7 +69,7 @@ class Counts(msgspec.Struct):
     dropped: dict[str, int] = {}
     warnings: dict[str, int] = {}
     # The tokenizer made `tokens` - `padding` + all of `dropped_tokens`.
-    padding: int = 0
+    padding: int | None = 0  # None if the rows came from a format that does not mark it
     dropped_tokens: dict[str, int] = {}
 
     @classmethod

@@ -16,8 +16,9 @@ from dataprep_kit.formats.base import InputFile, Reader
 from dataprep_kit.reading.compression import codec_of, decompressed
 from dataprep_kit.reading.decoding import as_utf8
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.sources import Source
+from dataprep_kit.reading.sources import Source, companion_of
 from dataprep_kit.reading.streams import peeked
+from dataprep_kit.storage import store_for
 
 _HEAD = 1 << 16
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("|\})|\s*\[\s*\]\s*\Z')
@@ -51,13 +52,13 @@ def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[O
     with ExitStack() as stack:
         with naming(source):
             head, stream = peeked(raw, _HEAD)
-            # An MDS shard starts with its sample count, which can spell any magic number.
-            codec = None if source.name.lower().endswith(".mds") else codec_of(head)
+            entry = _headless_format(source)
+            codec = None if entry else codec_of(head)
             if codec:
                 head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
             elif len(head) in range(1, 10) and named_compressed(source.name):
                 raise bad_data("the compressed data is cut short", "Download or copy it again.")
-            entry = _binary_format(source, head, settings)
+            entry = (head and entry) or _binary_format(source, head, settings)
             if entry is None:
                 head, stream = peeked(as_utf8(stream, head, settings), _HEAD)
                 entry = _text_format(source, head, settings)
@@ -69,6 +70,15 @@ def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[O
                 stream, size = copy, copy.tell()
                 copy.seek(0)
         yield Opened(entry, codec, reader, InputFile(stream, source.path, size))
+
+
+def _headless_format(source: Source) -> Format | None:
+    """Raw ids, or an MDS shard's sample count, can spell any magic number."""
+    entry = format_by_name(source.name)
+    if entry and entry.companion:
+        companion = companion_of(source.path, entry.companion)
+        return entry if store_for(companion).info(companion) else None
+    return entry if source.name.lower().endswith(".mds") else None
 
 
 def _binary_format(source: Source, head: bytes, settings: ReadSettings) -> Format | None:

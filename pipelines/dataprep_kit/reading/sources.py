@@ -41,6 +41,8 @@ class Inputs:
 
 def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = False) -> Inputs:
     """`read_any` takes files of unknown extensions from folders too."""
+    if not arguments:
+        raise DataprepError("no input is given", "Name a file or a folder.")
     finder = _Finder(output, read_any)
     found: dict[str, FileInfo] = {}
     for argument in arguments:
@@ -54,7 +56,7 @@ def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = F
         label = "<stdin>" if info.path == STDIN else without_secrets(info.path)
         stamp = info.stamp
         if (entry := format_by_name(name)) and entry.companion:
-            stamp += str(store_for(info.path).stamp(_companion(info.path, entry.companion)))
+            stamp += str(store_for(info.path).stamp(companion_of(info.path, entry.companion)))
         source = Source(info.path, label, name, info.size, stamp, info.kind == "pipe")
         finder.inputs.sources.append(source)
     return finder.inputs
@@ -69,7 +71,7 @@ def number_order(path: str) -> list[list[str | int]]:
     return key
 
 
-def _companion(path: str, extension: str) -> str:
+def companion_of(path: str, extension: str) -> str:
     return path.rpartition(".")[0] + extension
 
 
@@ -183,5 +185,5 @@ class _Finder:
         name = os.path.basename(file.path)
         entry = format_by_name(name)
         if entry and entry.companion:
-            return _companion(file.path, entry.companion) in siblings
+            return companion_of(file.path, entry.companion) in siblings
         return entry is not None or self._read_any or not extension_of(name)
