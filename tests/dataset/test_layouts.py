@@ -82,6 +82,24 @@ def test_packed_tokens(tokenized, format):
     assert list(open_dataset(out, columns=["input_ids"])[0]) == ["input_ids"]
 
 
+@pytest.mark.parametrize("packing", [{}, {"seq_len": 256}], ids=["alone", "packed"])
+def test_chats_keep_their_labels(tmp_path, small_tokenizer, texts, packing):
+    template = (
+        "{% for m in messages %}<s>{{ m.role }}\n{{ m.content }}</s>{% endfor %}"
+        "{% if add_generation_prompt %}<s>assistant{{ '\\n' }}{% endif %}"
+    )
+    model = shutil.copytree(small_tokenizer, tmp_path / "model")
+    write(model / "chat_template.jinja", template)
+    pairs = ({"prompt": text[:30], "completion": text[:50]} for text in texts[:40])
+    source = write(tmp_path / "chats.jsonl", jsonl(pairs))
+    for format in ("parquet", "hf", "mds", "nanotron"):
+        options = {"tokenizer": model, "format": format, "chat": True, "workers": 0}
+        dataprep_kit.tokenize(source, tmp_path / format, **options, **packing)
+        rows = parquet_table(tmp_path / "parquet").to_pylist()
+        assert [plain(sample) for sample in open_dataset(tmp_path / format)] == rows
+    assert all(min(row["labels"]) == -100 < max(row["labels"]) for row in rows)
+
+
 def test_packed_llmc(tokenized):
     out = tokenized(format="llmc", seq_len=64, shards=2)
     stored = [np.fromfile(path, np.uint16, offset=1024) for path in sorted(out.glob("*.bin"))]

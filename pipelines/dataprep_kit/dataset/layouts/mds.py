@@ -17,13 +17,16 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import TOKEN_COLUMN, InputFile
 from dataprep_kit.formats.mds import unpacked
 from dataprep_kit.formats.mds_index import ShardSettings
-from dataprep_kit.formats.mds_samples import SampleDecoder
+from dataprep_kit.formats.mds_samples import NUMBERS, SampleDecoder
 from dataprep_kit.formats.mds_tokens import STORED_COLUMN
 from dataprep_kit.reading.compression import codec_of, decompressed
 from dataprep_kit.reading.streams import chunks_of, peeked
 
 _PAIR = struct.Struct("<II")
 _LARGEST_SETTINGS = 1 << 24
+# An array's first byte gives its number of axes, and the width of the lengths that follow.
+_ONE_AXIS = {4 + code: struct.Struct(f"<x{width}") for code, width in enumerate("BHI")}
+_INT64 = np.dtype(np.int64)
 
 
 class MdsShard(Shard):
@@ -92,8 +95,30 @@ class _Decoder:
         except DataprepError as error:
             error.fix = error.fix.replace("--columns", "columns=[...]")
             raise
+        self._sizes = struct.Struct(f"<{len(encodings)}I")
+        dtypes = [encoding.removeprefix("ndarray:") for encoding in encodings.values()]
+        self._lists = []
+        if names.keys() == encodings.keys() and set(dtypes) <= NUMBERS.keys():
+            self._lists = [(names[n], np.dtype(dtype)) for n, dtype in zip(encodings, dtypes)]
+
+    def _only_lists(self, data: bytes) -> Sample | None:
+        """A shortcut for rows of tokens. None for anything unusual, which `decode` explains."""
+        sample, at = {}, self._sizes.size
+        try:
+            for (name, dtype), size in zip(self._lists, self._sizes.unpack_from(data)):
+                length = _ONE_AXIS[data[at]]
+                (count,) = length.unpack_from(data, at)
+                if length.size + count * dtype.itemsize != size:
+                    return None
+                sample[name] = np.frombuffer(data, dtype, count, at + length.size).astype(_INT64)
+                at += size
+        except (LookupError, ValueError, struct.error):
+            return None
+        return sample if at == len(data) else None
 
     def decode(self, data: bytes) -> Sample:
+        if self._lists and (quick := self._only_lists(data)):
+            return quick
         sample = self._decode(data)
         for stored, name in self._names:
             value = sample.pop(stored)
