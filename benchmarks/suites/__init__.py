@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 
 from harness.bench import Bench
 from harness.report import Table
-from suites import convert, exact, memory, serial, startup, tokenize
+from suites import convert, exact, index, memory, packing, reading, serial, startup, tokenize
 
 SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "tokenize": tokenize.run,
@@ -12,6 +12,9 @@ SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "memory": memory.run,
     "serial": serial.run,
     "startup": startup.run,
+    "packing": packing.run,
+    "index": index.run,
+    "reading": reading.run,
     "exact": exact.run,
 }
 DEFAULT = [name for name in SUITES if name != "exact"]
