@@ -51,7 +51,10 @@ def _from_records(
     borrowed = tuple(name for name in settings.columns if name not in columns)
     for name in borrowed:
         columns[name] = builder.column(values_in(records, name), (name,), rows.place)
-    return Rows(pa.table(columns), origins, ledger, borrowed)
+    parsed_text = None
+    if (name := settings.text_column) and name not in settings.as_text:
+        parsed_text = (columns[name], values_in(records, name))
+    return Rows(pa.table(columns), origins, ledger, borrowed, parsed_text)
 
 
 def _from_table(rows: Rows, settings: ReadSettings) -> Rows:

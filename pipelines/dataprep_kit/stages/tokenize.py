@@ -42,7 +42,7 @@ class Tokenize:
         return self._add_ids
 
     def _add_ids(self, rows: Rows) -> Rows:
-        texts = rows.table[self.column].to_pylist()
+        texts = rows.strings(self.column)
         counts = None
         if max(map(len, texts)) > _PIECE:
             texts, counts = self._cut(texts, rows)

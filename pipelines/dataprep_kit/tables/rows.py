@@ -57,12 +57,23 @@ class Rows:
     ledger: Ledger
     # Columns that were made so that stages could read a nested field, and are not output.
     borrowed: tuple[str, ...] = ()
+    # A text column beside the Python strings that it was made from.
+    parsed_text: tuple[pa.Array, list[str]] | None = None
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def place(self, index: int) -> Place:
         return self.ledger.place(int(self.origins[index]))
+
+    def strings(self, name: str) -> list[str]:
+        """A text column's values. Decoding it again would cost a tenth of tokenizing it."""
+        column = self.table[name]
+        if self.parsed_text and column.num_chunks == 1 and len(column) == len(self.parsed_text[1]):
+            array, texts = self.parsed_text
+            if column.chunk(0).buffers()[-1].address == array.buffers()[-1].address:
+                return texts
+        return list(column.to_pylist())
 
     def with_table(self, table: pa.Table) -> Rows:
         return replace(self, table=table)
