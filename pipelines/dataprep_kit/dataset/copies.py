@@ -12,6 +12,7 @@ from typing import IO, TypeVar
 
 from dataprep_kit.dataset.held import ROW_GROUPS, SHARDS
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.storage.local import user_cache
 
 Opened = TypeVar("Opened")
 Write = Callable[[IO[bytes]], None]
@@ -20,9 +21,7 @@ _COPY, _PARTIAL, _LOCK = ".dataprep-copy", ".dataprep-partial", ".dataprep-lock"
 
 
 def default_folder() -> str:
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep")
-    return os.path.join(root, "shards-1")
+    return user_cache("shards-1")
 
 
 @dataclass(frozen=True)

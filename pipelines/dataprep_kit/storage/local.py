@@ -15,6 +15,12 @@ from dataprep_kit.storage.interface import FileInfo, Sink, WritableStore
 _SECOND = 10**9
 
 
+def user_cache(name: str) -> str:
+    """A folder for what is shared between runs, and can be made again."""
+    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return os.path.join(os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep"), name)
+
+
 def _describe(path: str, status: os.stat_result) -> FileInfo:
     stamp = f"{status.st_size}-{status.st_mtime_ns}-{status.st_ctime_ns}-{status.st_ino}"
     mode = status.st_mode

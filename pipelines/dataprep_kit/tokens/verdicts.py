@@ -4,6 +4,7 @@ import os
 from contextlib import suppress
 
 from dataprep_kit.storage import writable_store
+from dataprep_kit.storage.local import user_cache
 
 PASSED = "passed"
 
@@ -12,9 +13,7 @@ class Verdicts:
     """A verdict is `PASSED` or the reason for distrust. Losing one costs a probe."""
 
     def __init__(self) -> None:
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        root = os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep")
-        self._folder = os.path.join(root, "verdicts-1")
+        self._folder = user_cache("verdicts-1")
         self._store = writable_store(self._folder)
         self._known: dict[str, str] = {}
 
