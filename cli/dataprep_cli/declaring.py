@@ -22,6 +22,8 @@ _GROUP_ORDER = (
     "Options",
     "Output",
     "Tokens",
+    "Model",
+    "Store",
     "Packing and order",
     "Reading",
     "Rows and columns",

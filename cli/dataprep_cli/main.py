@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from dataprep_cli.commands import convert, inspect, tokenize, verify
+from dataprep_cli.commands import cache, convert, inspect, tokenize, verify
 from dataprep_cli.declaring import add_command
 from dataprep_kit import __version__
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (convert, tokenize, verify, inspect):
+for module in (convert, tokenize, cache, verify, inspect):
     add_command(app, module.COMMAND)
 
 

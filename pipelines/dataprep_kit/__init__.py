@@ -9,6 +9,9 @@ from dataprep_kit.version import __version__
 if TYPE_CHECKING:
     from dataprep_kit import aio
     from dataprep_kit.batching.decorators import dynamically
+    from dataprep_kit.caching.disk_cache import DiskCache
+    from dataprep_kit.caching.index import CacheDamageWarning
+    from dataprep_kit.commands.cache import CacheSummary, cache
     from dataprep_kit.commands.convert import convert
     from dataprep_kit.commands.inspect import inspect
     from dataprep_kit.commands.tokenize import tokenize
@@ -21,14 +24,18 @@ if TYPE_CHECKING:
     from dataprep_kit.tokens.lock import encode_locked, tokenizer_lock
 
 __all__ = [
+    "CacheDamageWarning",
+    "CacheSummary",
     "DataprepError",
     "Dataset",
+    "DiskCache",
     "Inspection",
     "Mixture",
     "Summary",
     "Verification",
     "__version__",
     "aio",
+    "cache",
     "collate",
     "convert",
     "dynamically",
@@ -43,11 +50,15 @@ __all__ = [
 
 # Imported on first use: every worker imports this package, and needs none of them.
 _HOMES = {
+    "CacheDamageWarning": "caching.index",
+    "CacheSummary": "commands.cache",
     "Dataset": "dataset.dataset",
+    "DiskCache": "caching.disk_cache",
     "Inspection": "inspection.result",
     "Mixture": "dataset.mixture",
     "Summary": "jobs.summary",
     "Verification": "commands.verify",
+    "cache": "commands.cache",
     "collate": "dataset.batches",
     "convert": "commands.convert",
     "dynamically": "batching.decorators",

@@ -82,6 +82,16 @@ def _facts(result: Inspection) -> Iterator[tuple[str, str]]:
         yield "tokens", _figure(result.tokens)
     if result.tokenizer:
         yield "tokenizer", result.tokenizer
+    if cache := result.cache:
+        if cache.model:
+            yield "model", cache.model
+        yield (
+            "store",
+            f"{cache.store}, {counted(cache.entries, 'value')}, {format_size(cache.bytes)}",
+        )
+        for array in cache.arrays:
+            each = f", in {cache.variations} variations" * (cache.variations > 1)
+            yield "array", f"{array.name}: {array.dtype} {array.shape}{each}"
     for name, counts in result.splits.items():
         tokens = "" if counts["tokens"] is None else f", {counted(counts['tokens'], 'token')}"
         yield "split", f"{name}: {counted(counts['rows'] or 0, 'row')}{tokens}"

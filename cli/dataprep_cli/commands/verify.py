@@ -18,6 +18,7 @@ def _show(result: Verification) -> None:
     if result.ok:
         checked = f"{counted(result.files, 'file')}, {format_size(result.bytes)}"
         line = f"OK: {checked} and {counted(result.rows, 'row')} match the manifest"
+        line += f"; whole cache entries: {result.entries:,}" * bool(result.entries)
     else:
         fix = "Run the command that made the output again; it redoes only what is damaged."
         line = f"FAILED: {counted(len(result.problems), 'problem')}. {fix}"

@@ -11,7 +11,7 @@ from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
 from dataprep_kit.jobs.request import Resources
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, Counts, File, Manifest, read_manifest
-from dataprep_kit.storage import store_for
+from dataprep_kit.storage import is_url, store_for
 
 
 @dataclass(frozen=True)
@@ -34,12 +34,13 @@ class Verification:
     files: int = 0
     bytes: int = 0
     rows: int = 0
+    entries: int = 0  # of caches
     problems: list[Problem] = field(default_factory=list)
 
 
 @command(VerifyOptions)
 def verify(options: VerifyOptions) -> Verification:
-    """Check an output's files, sizes and checksums against its manifest."""
+    """Check an output's files, sizes and checksums against its manifest, and a cache's entries."""
     result = Verification()
     folders = paths(options.paths)
     if not folders:
@@ -72,9 +73,11 @@ def _problems(folder: str, totals: Verification, pool: ThreadPoolExecutor) -> It
         yield Problem(path, f"is missing: {why}")
         return
     files = list(manifest.files())
-    for file, cause in zip(files, pool.map(lambda file: _fault(folder, file), files)):
-        if cause:
-            yield Problem(os.path.join(folder, file.name), cause)
+    faults = dict(zip((f.name for f in files), pool.map(lambda file: _fault(folder, file), files)))
+    yield from (Problem(os.path.join(folder, n), cause) for n, cause in faults.items() if cause)
+    if manifest.format == "cache" and manifest.shards:
+        shards = [shard.files[0].name for shard in manifest.shards]
+        yield from _cache_problems(folder, manifest, [n for n in shards if not faults[n]], totals)
     totals.files += len(files)
     totals.bytes += sum(file.size for file in files)
     totals.rows += sum(shard.rows for shard in manifest.shards)
@@ -93,6 +96,19 @@ def _problems(folder: str, totals: Verification, pool: ThreadPoolExecutor) -> It
             yield Problem(
                 os.path.join(folder, name), "looks like a shard but is not in the manifest"
             )
+
+
+def _cache_problems(
+    folder: str, manifest: Manifest, shards: list[str], totals: Verification
+) -> Iterator[Problem]:
+    from dataprep_kit.caching.checking import EntryCheck
+
+    if is_url(folder):
+        fix = "Copy it to a local folder, with its store."
+        raise DataprepError("a cache's entries cannot be checked at a URL", fix, Place(folder))
+    check = EntryCheck(folder, manifest)
+    yield from (Problem(file, cause) for file, cause in check.problems(shards))
+    totals.entries += check.entries
 
 
 def _fault(folder: str, file: File) -> str | None:

@@ -49,6 +49,10 @@ def open_dataset(
     with explaining_system_errors():
         listing = list_folder(os.fspath(path), split)
     wanted = None if columns is None else tuple([columns] if isinstance(columns, str) else columns)
+    if listing.format == "cache":
+        from dataprep_kit.caching.dataset import CachedDataset
+
+        return CachedDataset(listing, wanted, copies)
     return Dataset(listing, Layout.of(listing.manifest, wanted, token_dtype), copies)
 
 

@@ -61,6 +61,23 @@ class Row:
     decoded: list[Segment] | None = None
 
 
+@dataclass(frozen=True)
+class ArrayFacts:
+    name: str
+    dtype: str
+    shape: list[int]
+
+
+@dataclass(frozen=True)
+class CacheFacts:
+    store: str
+    entries: int  # of the whole store, which other caches may share
+    bytes: int
+    model: str | None
+    variations: int
+    arrays: list[ArrayFacts] = field(default_factory=list)  # as `open_dataset` gives them
+
+
 @dataclass
 class Inspection:
     paths: list[str]
@@ -75,6 +92,7 @@ class Inspection:
     made_by: str | None = None  # the command, for an output
     tokens: Figure | None = None
     tokenizer: str | None = None
+    cache: CacheFacts | None = None
     splits: dict[str, dict[str, int | None]] = field(default_factory=dict)
     columns: list[ColumnFacts] = field(default_factory=list)
     lengths: Lengths | None = None

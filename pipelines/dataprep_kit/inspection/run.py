@@ -9,11 +9,13 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from dataprep_kit.caching import row_index
 from dataprep_kit.commands.declaring import paths
 from dataprep_kit.commands.reading import read_settings
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.inspection import sampling
+from dataprep_kit.inspection.cache import add_cache
 from dataprep_kit.inspection.decoding import find_decoder
 from dataprep_kit.inspection.files import file_kinds, rows_in_footers, spooled
 from dataprep_kit.inspection.lengths import summarize
@@ -54,6 +56,7 @@ class _Run:
         inputs = find_inputs(self._paths, None, bool(settings.input_format))
         self._ignored = inputs.ignored
         self._manifest, folder, beside = _manifests(self._paths)
+        self._is_cache = self._manifest is not None and self._manifest.format == row_index.FORMAT
         self._notes = [] if self._manifest else inputs.notes
         given = None
         if options.tokenizer is not None:
@@ -120,6 +123,8 @@ class _Run:
         self._add_lengths(result, total)
         if self._manifest:
             _add_manifest(result, self._manifest)
+            if self._is_cache:
+                add_cache(result, self._paths[0], self._manifest)
         return result
 
     def _read(self) -> tuple[Portion, str | None]:
@@ -196,7 +201,7 @@ class _Run:
                 result.tokens = Figure(round(total.text_tokens), "counted" if exact else basis)
                 result.tokenizer = self._tokenizer
                 result.notes += counter.notes
-        elif survey.rows:
+        elif survey.rows and (options.text_column or counter or not self._is_cache):
             names = listed(column.name for column in result.columns)
             cause = f"no row that was read has text in {survey.text_column!r}"
             if options.text_column or counter:

@@ -17,6 +17,7 @@ _TABLE = {
     "jsonl": "records.JsonlShard",
     "webdataset": "records.TarShard",
     "parquet": "tables.ParquetShard",
+    "cache": "tables.ParquetShard",
     "arrow": "tables.ArrowShard",
     "hf": "tables.ArrowShard",
 }

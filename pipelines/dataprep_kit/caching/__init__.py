@@ -1,0 +1,1 @@
+"""A store of arrays by content, `DiskCache` on top of it, and what `dataprep cache` puts in it."""

@@ -1,0 +1,160 @@
+"""Adds each row's keys, and sees to it that the store holds a whole entry for every one."""
+
+from __future__ import annotations
+
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import compress
+from typing import Any
+
+from dataprep_kit.caching.keys import TEXT_SIZE, key_of, why_missed
+from dataprep_kit.caching.model import Model, ModelSpec
+from dataprep_kit.caching.padding import Padding
+from dataprep_kit.caching.row_index import IDS, MASK, TRUNCATED
+from dataprep_kit.caching.store import EntryStore
+from dataprep_kit.caching.values import pack, unpack
+from dataprep_kit.digests import digest_of_value
+from dataprep_kit.jobs.worker import StartOver
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.stages import Transform
+from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tables.schema import single_array
+from dataprep_kit.tokens.loaded import TokenizerSpec, load
+from dataprep_kit.tokens.lock import tokenizer_lock
+
+HIT, MISS, DAMAGED = "hit", "miss: ", "damaged"
+_FILLED_MEANWHILE = "not in the store at the start"
+# One can tokenize and one write while the model works on the batch of a third.
+_THREADS = 3
+_TOKENS_AT_ONCE = 1 << 18  # without a model
+
+_batchers: dict[ModelSpec, Any] = {}
+_loading = threading.Lock()
+
+
+class Distrusted(StartOver):
+    """Its arguments are the tokenizer, the engine's name, and what it did wrong."""
+
+
+def tag_of(tokenizer: TokenizerSpec, engine: str) -> int:
+    """Marks an engine's entries, so that one mismatch can withdraw them all."""
+    return int(digest_of_value(tokenizer.digest, engine)[:8], 16)
+
+
+def unload() -> None:
+    """Let go of the models, in a process that outlives the run."""
+    with _loading:
+        while _batchers:
+            _batchers.popitem()[1].close()
+
+
+def _batcher(spec: ModelSpec) -> Callable[[list[Any]], list[dict[str, Any]]]:
+    """Only a miss gets here, so a warm run never imports torch."""
+    from dataprep_kit.batching.decorators import dynamically
+
+    with _loading:
+        if spec not in _batchers:
+            _batchers[spec] = dynamically(Model(spec), batch_size=spec.batch_size)
+        batcher: Callable[[list[Any]], list[dict[str, Any]]] = _batchers[spec]
+    return batcher
+
+
+@dataclass(frozen=True)
+class Fill:
+    store: str
+    recipe: bytes
+    columns: tuple[str, ...]  # the text of each variation
+    target: str
+    tokenize: Tokenize
+    padding: Padding
+    model: ModelSpec | None
+    together: tuple[bytes, ...] = ()  # this run's recipes, which explain no miss
+    began: tuple[int, int] | None = None  # entries from this place on count as misses
+
+    def load(self) -> Transform:
+        return lambda rows: _Filling(self, rows).run()
+
+
+class _Filling:
+    def __init__(self, fill: Fill, rows: Rows) -> None:
+        self._fill, self._rows = fill, rows
+        self._store = EntryStore(fill.store)
+        by_row = zip(*(rows.table[name].to_pylist() for name in fill.columns))
+        self._texts = [text for row in by_row for text in row]
+        self._keys = [key_of(text.encode(), fill.recipe) for text in self._texts]
+        self._numbers = dict(zip(self._keys, range(len(self._keys))))  # a place of each key
+        self._tokenizer = load(fill.tokenize.tokenizer).reference.tokenizer
+
+    def run(self) -> Rows:
+        fill, ledger, distinct = self._fill, self._rows.ledger, list(self._numbers)
+        step = fill.model.batch_size if fill.model else _TOKENS_AT_ONCE // fill.padding.length + 1
+        chunks = [distinct[start : start + step] for start in range(0, len(distinct), step)]
+        misses: Counter[str] = Counter()
+        truncated: set[bytes] = set()
+        with ThreadPoolExecutor(_THREADS) as pool:  # `map` cancels the rest if one fails
+            for reasons, cut in pool.map(self._complete, chunks):
+                misses.update(reasons)
+                truncated.update(cut)
+        self._store.sync()
+        self._store.index.close()
+        ledger.events[HIT] += len(self._keys) - misses.total()
+        ledger.events.update({MISS + reason: count for reason, count in misses.items()})
+        if count := sum(key in truncated for key in self._keys):
+            ledger.warnings["texts that were truncated to --max-length"] += count
+        offsets = pa.array(range(0, len(self._keys) + 1, len(fill.columns)), pa.int32())
+        keys = pa.array([key.hex() for key in self._keys], pa.string())
+        return self._rows.with_column(fill.target, pa.ListArray.from_arrays(offsets, keys))
+
+    def _complete(self, keys: Sequence[bytes]) -> tuple[list[str], list[bytes]]:
+        """Returns the reason for each miss, and the keys whose texts are truncated."""
+        values, damaged = self._store.get(keys)
+        cut = [key for key, value in values.items() if unpack(value, tensors=False)[TRUNCATED]]
+        reasons = [DAMAGED] * len(damaged)
+        if began := self._fill.began:
+            places = self._store.locate(list(values)).values()
+            reasons += [_FILLED_MEANWHILE for where in places if where[:2] >= began]
+        if missing := [key for key in keys if key not in values]:
+            values.clear()
+            reasons += self._reasons([key for key in missing if key not in damaged])
+            cut += self._compute(missing)
+        return reasons, cut
+
+    def _reasons(self, keys: Sequence[bytes]) -> list[str]:
+        fill, stored = self._fill, defaultdict(list)
+        texts = [key[:TEXT_SIZE] for key in keys]
+        for key in self._store.keys_starting(texts):
+            if key[TEXT_SIZE:] not in fill.together:
+                stored[key[:TEXT_SIZE]].append(key[TEXT_SIZE:])
+        unseen = why_missed(fill.recipe, ())
+        return [why_missed(fill.recipe, stored[t]) if t in stored else unseen for t in texts]
+
+    def _compute(self, keys: Sequence[bytes]) -> list[bytes]:
+        fill = self._fill
+        ids, masks, cut = fill.padding.apply(*self._token_ids(keys))
+        entries = [
+            {IDS: row, MASK: mask, TRUNCATED: truncated}
+            for row, mask, truncated in zip(ids, masks, cut.tolist())
+        ]
+        if fill.model:
+            for entry, results in zip(entries, _batcher(fill.model)(list(zip(ids, masks)))):
+                entry.update(results)
+        tag = tag_of(fill.tokenize.tokenizer, fill.tokenize.engine)
+        self._store.put(zip(keys, map(pack, entries)), tag)
+        return list(compress(keys, cut))
+
+    def _token_ids(self, keys: Sequence[bytes]) -> tuple[Any, Any]:
+        """The ids of the texts end to end, and where each starts."""
+        tokenize, numbers = self._fill.tokenize, [self._numbers[key] for key in keys]
+        texts = pa.array([self._texts[number] for number in numbers], pa.large_string())
+        origins = self._rows.origins[np.array(numbers) // len(self._fill.columns)]
+        rows = Rows(pa.table({tokenize.column: texts}), origins, self._rows.ledger)
+        try:
+            with tokenizer_lock(self._tokenizer):
+                ids = single_array(tokenize.load()(rows).table[IDS])
+        except EngineMismatch as mismatch:
+            raise Distrusted(tokenize.tokenizer, *mismatch.args) from None
+        return ids.values.to_numpy(), ids.offsets.to_numpy()
