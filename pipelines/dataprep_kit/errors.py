@@ -70,6 +70,10 @@ def bad_data(
     return DataprepError(cause, fix, place, other, DATA_FAULT)
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
+
+
 def missing_extra(purpose: str, extra: str) -> DataprepError:
     return DataprepError(
         f"{purpose} needs the '{extra}' extra",

@@ -4,12 +4,11 @@ import shutil
 import numpy as np
 import pyarrow as pa
 import pytest
-from support import documents, jsonl, manifest, parquet_table, read, refusal, snapshot, write
 
 import dataprep_kit
 from dataprep_kit.arranging import duplicates, phases, scatter
 from dataprep_kit.storage.local import LocalStore
-
+from support import documents, jsonl, manifest, parquet_table, read, refusal, snapshot, write
 
 # A seed must give the same order in every release.
 GOLDEN = [17395, 35, 3496, 7626]
@@ -127,3 +126,35 @@ def test_the_disk_is_checked_before_any_work(tmp_path, monkeypatch):
     assert not list((tmp_path / "out/.dataprep/receipts").iterdir())
     dataprep_kit.convert(*arguments, shuffle=True, workers=0, check_disk=False)
     assert len(parquet_table(tmp_path / "out")) == 9000
+
+
+def test_what_counts_as_a_duplicate(tmp_path):
+    rows = [
+        {"meta": {"body": "ab"[n % 2]}, "url": "u" if n < 2 else None, "x": x}
+        for n, x in enumerate([0.0, 0.0, float("inf"), float("inf"), float("nan"), float("-inf")])
+    ]
+    source = write(tmp_path / "in.jsonl", jsonl(rows))
+    assert len(read(source, tmp_path, dedup=True, text_column="meta.body")) == 2
+    assert len(read(source, tmp_path, dedup=True, hash_columns="url")) == 5
+    assert len(read(source, tmp_path, dedup=True, hash_columns="x")) == 4
+    assert "no row has" in refusal(read, source, tmp_path, dedup=True, text_column="nope")
+    options = {"dedup": True, "hash_columns": "url", "split": "a=0.5,b=0.5"}
+    assert "would decide both" in refusal(read, source, tmp_path, exit_code=2, **options)
+    empty = write(tmp_path / "empty.jsonl", "{}\n{}\n")
+    assert "every record is empty" in refusal(read, empty, tmp_path, dedup=True)
+
+
+def test_a_changed_input_is_read_once_more_however_many_splits(tmp_path):
+    class Passes(list):
+        def start(self, label, total):
+            self.append(label)
+
+        advance = close = lambda *_: None
+
+    split = {f"s{n}": 0.125 for n in range(8)}
+    options = {"shuffle": True, "dedup": True, "split": split, "shard_size": "16KB", "workers": 0}
+    dataprep_kit.convert(numbered(tmp_path / "in.jsonl", 5000), tmp_path / "out", **options)
+    passes = Passes()
+    source = numbered(tmp_path / "in.jsonl", 5100)
+    assert dataprep_kit.convert(source, tmp_path / "out", progress=passes, **options).rows == 5100
+    assert passes.count("redo lost work") == 1

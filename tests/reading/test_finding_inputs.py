@@ -103,3 +103,28 @@ def test_many_tiny_files_are_grouped(tmp_path):
     assert parquet_table(tmp_path / "out")["text"].to_pylist() == [
         f"document {number}" for number in range(5000)
     ]
+
+
+@pytest.mark.parametrize("argument", ["data/raw", "data/raw/*.jsonl", "data/*/a.jsonl"])
+def test_input_that_is_asked_for_inside_the_output_is_read(argument, tmp_path):
+    write(tmp_path / "data/raw/a.jsonl", jsonl(["inside"]))
+    inputs = [tmp_path / argument, write(tmp_path / "b.jsonl", jsonl(["outside"]))]
+    assert dataprep_kit.convert(inputs, tmp_path / "data", workers=0).rows == 2
+    shard = tmp_path / "data/part-000000.parquet"
+    message = refusal(dataprep_kit.convert, shard, tmp_path / "data", exit_code=2)
+    assert "is an input, and part of the output" in message
+
+
+def test_an_output_as_input_is_checked_against_its_manifest(tmp_path):
+    source, out = write(tmp_path / "in.jsonl", jsonl(["a", "b"])), tmp_path / "out"
+    dataprep_kit.convert(source, out, format="jsonl", workers=0)
+    extra = write(out / "extra.jsonl", jsonl(["c"]))
+    assert dataprep_kit.convert(out, tmp_path / "next", workers=0).ignored_files == [str(extra)]
+    write(out / "part-000000.jsonl", b'{"text":"a"}\n')
+    assert "has 13 bytes, but its manifest says 26" in refusal(read, out, tmp_path)
+
+
+def test_a_failed_run_does_not_spoil_a_folder_of_data(tmp_path):
+    write(tmp_path / "data/a.jsonl", jsonl(["a"]))
+    refusal(dataprep_kit.convert, write(tmp_path / "bad.jsonl", "{"), tmp_path / "data", workers=0)
+    assert texts(tmp_path / "data", tmp_path) == ["a"]

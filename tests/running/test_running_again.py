@@ -194,3 +194,13 @@ def test_a_dry_run_writes_nothing(folder, tokenize, tmp_path):
     assert tokenize(folder, out, dry_run=True).status == "up to date"
     write(folder / "3.jsonl", jsonl(["more"]))
     assert tokenize(folder, out, dry_run=True).status == "update"
+
+
+def test_a_file_saved_where_an_output_once_was_is_not_dataprep_s(folder, tmp_path):
+    out = tmp_path / "out"
+    convert(folder, out, format="jsonl")
+    for path in out.glob("[!.]*"):
+        path.unlink()
+    mine = write(out / "part-000002.jsonl", "mine")
+    convert(folder, out)
+    assert mine.read_text() == "mine"

@@ -134,3 +134,9 @@ def test_a_sample_is_seeded_and_independent_of_the_split(tmp_path):
 @pytest.mark.parametrize("split", ["a=0.5", "a=0.5,../b=0.5", "a", "a=2", "a=0.5,a=0.4"])
 def test_bad_splits(split, source, tmp_path):
     assert "--split" in refusal(read, source, tmp_path, split=split, exit_code=2)
+
+
+def test_an_empty_split_is_a_whole_output_and_a_warning(source, tmp_path):
+    summary = dataprep_kit.convert(source, tmp_path / "out", split="a=0.99999,b=0.00001", workers=0)
+    assert summary.warnings == ["split 'b' has no rows"]
+    assert dataprep_kit.verify([tmp_path / "out", tmp_path / "out/b"]).ok

@@ -79,4 +79,6 @@ def test_typed_columns_are_cast_without_silent_change(tmp_path):
     assert "row 2" in refusal(read, tmp_path / "in.parquet", tmp_path, cast="v=int")
     table = read(tmp_path / "in.parquet", tmp_path, cast="v=string,m=json")
     assert table.to_pydict() == {"v": ["1", "1.5"], "m": ['{"a":[1]}', None]}
-    assert "names no type" in refusal(read, tmp_path, tmp_path, cast="v=number", exit_code=2)
+    assert "names no type" in refusal(
+        read, tmp_path / "in.parquet", tmp_path, cast="v=number", exit_code=2
+    )

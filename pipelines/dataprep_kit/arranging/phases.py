@@ -6,6 +6,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 
+import msgspec
+
 from dataprep_kit.arranging.scatter import BITS_PER_PASS, Rescatter
 from dataprep_kit.arranging.steps import Spilled, Step, run_step
 from dataprep_kit.digests import digest_of_value
@@ -50,7 +52,7 @@ class Phases:
         self._progress = progress
         self.step_size = 2 * job.reading.piece_size
         self.split = ""
-        self.receipts: list[Receipt] = []
+        self.receipts: list[Receipt] = []  # of every step, without their blocks
         # Spill files that another split has yet to read.
         self.still_needed: set[str] = set()
 
@@ -72,7 +74,7 @@ class Phases:
             for key in used - self.still_needed:
                 self._output.discard(SPILL, key)
         receipts = [done[key] for key in keys]
-        self.receipts += receipts
+        self.receipts += [msgspec.structs.replace(receipt, blocks=[]) for receipt in receipts]
         return receipts
 
     def _key(self, number: int, step: Step, inputs: Sequence[Spilled]) -> str:

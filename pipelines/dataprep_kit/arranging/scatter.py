@@ -1,6 +1,6 @@
 """Sorting rows into buckets by the leading bits of a 64-bit key.
 
-A step writes one file, with a block for each bucket, and splits into at most 256. More buckets
+A step writes one file, with a block for each bucket, and splits into at most 32. More buckets
 take more passes, so files and reads both grow in proportion to the data.
 """
 
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 KEY_COLUMN = "\0key"
-BITS_PER_PASS = 8
+# Wider passes mean fewer of them, but the driver holds a record of every block.
+BITS_PER_PASS = 5
 
 
 def scatter(table: pa.Table, bits: int, out: Out) -> None:

@@ -23,6 +23,9 @@ def arrangement(options: BuildOptions, writer: type[Writer], tokens: bool) -> Ar
     if options.dedup and options.limit and options.split:
         fix = "Run --dedup with --limit first, and --split on its output."
         raise DataprepError("--dedup, --limit and --split cannot all be given", fix)
+    if options.dedup and options.hash_columns and (options.split or options.sample):
+        cause = "--hash-columns would decide both --dedup and the --split or --sample"
+        raise DataprepError(cause, "Run --dedup first, and the other on its output.")
     usual_rows = writer.rows_per_shard if options.seq_len and not options.shards else None
     wanted = Arrangement(
         dedup=options.dedup,

@@ -92,6 +92,10 @@ class Pipeline:
         options = self._options
         return self._needs_text or options.min_chars is not None or options.max_chars is not None
 
+    @property
+    def _hashes(self) -> bool:
+        return bool(self._splits or self._sample is not None or self._options.dedup)
+
     def _stages_before_text(self) -> list[Stage]:
         options = self._options
         stages: list[Stage] = []
@@ -118,6 +122,9 @@ class Pipeline:
         if self._uses_text:
             lengths = (options.min_chars, options.max_chars)
             stages.append(TextLength(self.text_column, self._needs_text, *lengths))
+        made = options.template is not None or self.text_from
+        if self._hashes and self.text_column != "text" and not made:  # "text" need not exist
+            self._read.append(self.text_column)
         content = Content(self._reads(names(options.hash_columns)), self.text_column, options.seed)
         if self._sample is not None:
             stages.append(Sample(content, self._sample))
@@ -129,8 +136,6 @@ class Pipeline:
 
     def _read_settings(self) -> ReadSettings:
         options, plain = self._options, read_settings(self._options)
-        hashes = self._splits or self._sample is not None or options.dedup
-        hashes_rows = hashes and not options.hash_columns
         reads_text = self._uses_text and options.template is None and not self.text_from
         as_text = {n: "json" if kind == "json" else "string" for n, kind in self._casts.items()}
         return replace(
@@ -138,7 +143,7 @@ class Pipeline:
             piece_size=min(plain.piece_size, max(_SMALLEST_PIECE, self._shard_size)),
             columns=tuple(dict.fromkeys([*self._read, *self.text_from])),
             optional_columns=tuple(name for name in self.text_from if name not in self._read),
-            all_columns=not self._needs_text and (not self._kept or bool(hashes_rows)),
+            all_columns=not self._needs_text and (not self._kept or self._hashes),
             text_column=self.text_column if reads_text else None,
             as_text=dict.fromkeys(self.text_from, "json") | as_text,
         )

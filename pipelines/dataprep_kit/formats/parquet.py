@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from dataprep_kit.digests import digest_of, digest_of_stream, digest_of_value
-from dataprep_kit.errors import Place, bad_data
+from dataprep_kit.errors import Place, bad_data, first_line
 from dataprep_kit.formats.base import (
     BATCH_ROWS,
     Block,
@@ -41,7 +41,7 @@ def explaining_damage(name: str) -> Iterator[None]:
     except (pa.ArrowException, OSError, UnicodeDecodeError) as error:
         if getattr(error, "errno", None) or isinstance(error, MemoryError):
             raise
-        cause = f"not a readable {name} file ({str(error).splitlines()[0].rstrip('. ')})"
+        cause = f"not a readable {name} file ({first_line(error).rstrip('. ')})"
         raise bad_data(cause, "If it was cut short, download or copy it again.") from None
 
 

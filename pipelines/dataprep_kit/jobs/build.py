@@ -25,11 +25,11 @@ from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL, STAGED
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import check_unchanged
+from dataprep_kit.stages import HASH_COLUMN
 from dataprep_kit.tables.schema import Witnesses, deserialize, serialize, unify
 from dataprep_kit.units import counted
 
-# A repair goes back one phase at a time, so this allows for the longest chain of phases.
-_REPAIRS = 20
+_REPAIRS = 4
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,8 @@ class Build:
                 )
             except SpillLost as lost:
                 for key in lost.args[0]:
-                    self.output.discard(RECEIPTS, key)
+                    self.output.discard(SPILL, key)
+                self.output.forget_unspilled()  # what it was made from is gone too
                 return None
             for receipt in every:
                 reckoning.count_losses(receipt)
@@ -121,6 +122,8 @@ class Build:
             for receipt in final:
                 sharder.add(receipt)
             sharder.finish()
+            if sharder.lost:
+                self.output.forget_unspilled()
         for receipt in sharder.lost:
             blocks.forget(receipt)
         return None if sharder.lost else sharder
@@ -138,7 +141,8 @@ class Build:
             )
             only = Place(self.sources[0].label) if len(self.sources) == 1 else None
             raise bad_data(cause, first + "Check the input and any filters.", only)
-        if not any(schema.columns for r in reckoning.receipts for schema in r.schemas):
+        schemas = (schema for receipt in reckoning.receipts for schema in receipt.schemas)
+        if {c.name for schema in schemas for c in schema.columns} <= {HASH_COLUMN}:
             raise bad_data("every record is empty, so there are no columns", "Check the input.")
         allowed = self.request.max_skipped
         records = reckoning.rows + reckoning.rejected + reckoning.dropped.total()

@@ -128,7 +128,8 @@ class Reckoning:
         if any(entry.records for entry in self.inputs):
             for name in self._job.reading.columns:
                 if name not in self._found and name not in self._job.reading.optional_columns:
-                    raise _no_column(name, self._columns, "Check the spelling.", "")
+                    partly = " Only the rows up to --limit were read." * bool(self._job.limit)
+                    raise _no_column(name, self._columns, f"Check the spelling.{partly}", "")
 
     def rejections(self, workspace: Workspace) -> Iterator[tuple[Source, Place, Rejection]]:
         for entry in self._entries:

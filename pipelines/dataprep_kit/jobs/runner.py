@@ -22,6 +22,7 @@ from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
 from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
 from dataprep_kit.storage import store_for
 from dataprep_kit.units import counted
+from dataprep_kit.version import __version__
 
 
 def run(
@@ -44,6 +45,12 @@ def run(
 def _bring_up_to_date(
     request: Request, new_maker: Callable[[], JobMaker], inputs: Inputs, output: Output
 ) -> Summary:
+    if name := output.first_owned(inputs.in_output):
+        cause, place = (
+            "is an input, and part of the output",
+            Place(os.path.join(request.output, name)),
+        )
+        raise DataprepError(cause, "Write to another folder.", place)
     inputs.sources = [_spooled(s, n, output.workspace) for n, s in enumerate(inputs.sources)]
     signature = _signature(request, inputs)
     if not request.revisits and output.is_fresh(signature) and (manifest := output.manifest()):
@@ -122,7 +129,7 @@ def _signature(request: Request, inputs: Inputs) -> str:
     files = [(source.name, source.stamp) for source in inputs.sources]
     # A relative path to a tokenizer means another one from another folder.
     here = os.getcwd()
-    others = (request.max_skipped, request.also_depends_on)
+    others = (__version__, request.max_skipped, request.also_depends_on)
     return digest_of_value(request.command, request.options, others, files, os.fsencode(here))
 
 

@@ -140,7 +140,7 @@ class Sharder:
         """Start a shard, if one can be built now. Its result must be passed to `built`."""
         while self._due and len(self._schemas) == 1 and self._executor.has_room:
             shard = self._due.popleft()
-            if shard.key in self._store.shards or not shard.size:
+            if shard.key in self._store.shards or not self.schema.columns:
                 continue
             found = [(receipt, self._store.locate(receipt, n)) for receipt, n in shard.blocks]
             if lost := [receipt for receipt, location in found if location is None]:

@@ -13,6 +13,7 @@ from dataprep_kit.storage import store_for
 MANIFEST = "_manifest.json"
 REJECTED = "_rejected.log"
 WORKSPACE = ".dataprep"
+STATE = "state.json"
 VERSION = 1
 
 # Names are acted on, so a manifest may not point outside its folder.
@@ -118,6 +119,10 @@ class _Header(msgspec.Struct):
     dataprep_format_version: int | None = None
 
 
+class _Owned(msgspec.Struct):
+    owned: dict[str, msgspec.Raw] = {}
+
+
 def read_manifest(folder: str, foreign_ok: bool = False) -> Manifest | None:
     """None if there is none or, with `foreign_ok`, if another program wrote that file."""
     path = os.path.join(folder, MANIFEST)
@@ -133,6 +138,15 @@ def read_manifest(folder: str, foreign_ok: bool = False) -> Manifest | None:
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         fix = "Remove it and run the command that made the output again."
         raise bad_data(f"is not a dataprep manifest ({error})", fix, Place(path)) from None
+
+
+def began_publishing(folder: str) -> bool:
+    """Whether dataprep has put any file of its own in the folder."""
+    path = os.path.join(folder, WORKSPACE, STATE)
+    try:
+        return bool(msgspec.json.decode(store_for(path).read(path) or b"{}", type=_Owned).owned)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return True
 
 
 def shard_paths(folder: str, manifest: Manifest) -> list[str]:

@@ -12,10 +12,9 @@ import msgspec
 
 from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.output.manifest import MANIFEST, File, Manifest, read_manifest
-from dataprep_kit.output.workspace import FOLDERS, RECEIPTS, SCRATCH, STAGED, Workspace
+from dataprep_kit.output.manifest import MANIFEST, STATE, File, Manifest, read_manifest
+from dataprep_kit.output.workspace import FOLDERS, RECEIPTS, SCRATCH, SPILL, STAGED, Workspace
 
-_STATE = "state.json"
 _STATE_VERSION = 1
 
 
@@ -54,13 +53,25 @@ class Output:
                 cause = "another dataprep run holds its lock"
                 raise DataprepError(cause, fix, Place(self.folder)) from None
             self.state = self._read_state()
+            self._disown_replaced()
             self.sweep(SCRATCH)
             stack.callback(self.sweep, SCRATCH)
             yield
 
+    def _disown_replaced(self) -> None:
+        """If someone took a finished output away, other content under its names is theirs."""
+        if self.state.request and not self._store.info(self._path(MANIFEST)):
+            recorded = [(name, known[1]) for name, known in self.state.owned.items() if known]
+            kept = [name for name, digest in recorded if self._digest(name) == digest]
+            self.save_state(owned={name: self.state.owned[name] for name in kept}, request=None)
+
+    def first_owned(self, names: Collection[str]) -> str | None:
+        published = self._published() if names else {}
+        return next((name for name in names if name in published), None)
+
     def _read_state(self) -> State:
         try:
-            data = self._store.read(self.workspace.path(_STATE)) or b"{}"
+            data = self._store.read(self.workspace.path(STATE)) or b"{}"
             state = msgspec.json.decode(data, type=State)
         except (msgspec.DecodeError, UnicodeDecodeError):
             return State()
@@ -70,7 +81,7 @@ class Output:
     def save_state(self, **changes: Any) -> None:
         self.state = msgspec.structs.replace(self.state, **changes)
         data = msgspec.json.encode(self.state)
-        self.workspace.write(self.workspace.path(_STATE), data, durable=True)
+        self.workspace.write(self.workspace.path(STATE), data, durable=True)
 
     def _path(self, name: str) -> str:
         return os.path.join(self.folder, name)
@@ -165,6 +176,8 @@ class Output:
                 raise DataprepError(cause, "Move it, or use another -o.", Place(self._path(name)))
         self.save_state(owned=dict.fromkeys(wanted) | self.state.owned, request=None)
         self._withdraw(present, files)
+        for name in wanted:
+            self._store.make_folder(os.path.dirname(self._path(name)))
         self._place(files, present)
         for name, data in manifests.items():
             self.workspace.write(self._path(name), data, durable=True)
@@ -194,9 +207,6 @@ class Output:
             self._store.remove(self._path(folder))
 
     def _place(self, files: Mapping[str, str], present: Mapping[str, str]) -> None:
-        folders = {os.path.dirname(self._path(name)) for name in files}
-        for folder in folders:
-            self._store.make_folder(folder)
         for name, digest in files.items():
             if name in present:
                 continue
@@ -210,12 +220,17 @@ class Output:
                     self.workspace.create(target, durable=True) as sink,
                 ):
                     shutil.copyfileobj(file, sink)
-        for folder in folders:
+        for folder in {os.path.dirname(self._path(name)) for name in files}:
             self._store.sync_folder(folder)
 
     def discard(self, folder: str, name: str) -> None:
         """Remove one working file."""
         self._store.remove(self.workspace.path(folder, name))
+
+    def forget_unspilled(self) -> None:
+        """Drop every receipt whose spill file is gone."""
+        spilled = self._store.children(self.workspace.path(SPILL))
+        self.sweep(RECEIPTS, keep={os.path.basename(info.path) for info in spilled})
 
     def sweep(self, folder: str, keep: Collection[str] = ()) -> None:
         """Remove a working folder's files, other than those named."""

@@ -11,7 +11,13 @@ from typing import NamedTuple
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.formats import FORMATS, extension_of, format_by_name
-from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, read_manifest, shard_paths
+from dataprep_kit.output.manifest import (
+    MANIFEST,
+    WORKSPACE,
+    began_publishing,
+    read_manifest,
+    shard_paths,
+)
 from dataprep_kit.storage import FileInfo, is_url, store_for
 from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
@@ -37,6 +43,7 @@ class Inputs:
     sources: list[Source] = field(default_factory=list)
     ignored: list[str] = field(default_factory=list)  # files in folders that are not data
     notes: list[str] = field(default_factory=list)
+    in_output: list[str] = field(default_factory=list)  # files named there, relative to it
 
 
 def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = False) -> Inputs:
@@ -117,12 +124,18 @@ class _Finder:
                 cause = "matches no file" if "*" in argument else "no such file or folder"
                 raise DataprepError(cause, "Check the path.", Place(without_secrets(argument)))
             files = list(self._entries(matches, by_extension=argument.endswith("*")))
-        canonical = cache(store.canonical)
+        canonical, output = cache(store.canonical), f"{self._output}/"
+        # What merely turns up in the output folder is not input. What is asked for there is.
+        base = argument if info else os.path.dirname(re.split(r"[*?\[]", argument)[0])
+        asked_for = f"{canonical(base or '.')}/".startswith(output)
         for file in files:
             # Two links to one file are two inputs; two spellings of one path are one.
             folder, name = os.path.split(file.path)
             identity = f"{canonical(folder or '.')}/{name}"
-            if file is info or not identity.startswith(f"{self._output}/"):
+            if not identity.startswith(output):
+                yield identity, file
+            elif asked_for or file is info:
+                self.inputs.in_output.append(identity.removeprefix(output))
                 yield identity, file
 
     def _folder(self, path: str) -> Iterator[FileInfo]:
@@ -132,8 +145,7 @@ class _Finder:
             return
         self._folders.add(canonical)
         children = list(store.children(path))
-        names = {os.path.basename(child.path) for child in children}
-        members = self._dataset_members(path, names)
+        members = self._dataset_members(path, children)
         if members is None:
             yield from self._entries(children, by_extension=True)
             return
@@ -151,15 +163,23 @@ class _Finder:
             note = f"{without_secrets(path)} has the splits {listed(folders)}, and all were read"
             self.inputs.notes.append(f"{note}; name a split's folder to read it alone")
 
-    def _dataset_members(self, path: str, names: set[str]) -> list[str] | None:
+    def _dataset_members(self, path: str, children: list[FileInfo]) -> list[str] | None:
         """The files or splits of a folder that lists its own, in their order."""
+        names = {os.path.basename(child.path): child for child in children}
         if MANIFEST in names and (manifest := read_manifest(path, foreign_ok=True)):
+            for file in manifest.files():
+                if (child := names.pop(file.name, None)) and child.size != file.size:
+                    cause = f"has {child.size:,} bytes, but its manifest says {file.size:,}"
+                    raise bad_data(cause, "Restore it, or make it again.", Place(child.path))
+            listed_too = {MANIFEST, WORKSPACE, *(split.name for split in manifest.splits)}
+            others = sorted(names.keys() - listed_too)
+            self.inputs.ignored += [without_secrets(names[name].path) for name in others]
             return shard_paths(path, manifest)
-        if WORKSPACE in names:
+        if WORKSPACE in names and (len(names) == 1 or began_publishing(path)):
             fix = "Run the command that writes it again, to its end."
             raise bad_data("is an unfinished dataprep output", fix, Place(path))
         for entry in FORMATS.values():
-            if names.intersection(entry.markers):
+            if names.keys() & entry.markers:
                 members: list[str] | None = entry.load(entry.lister)(path)
                 if members is not None:
                     return [os.path.join(path, member) for member in members]

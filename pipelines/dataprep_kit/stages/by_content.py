@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -17,10 +18,12 @@ from dataprep_kit.tables.schema import Path, is_text, map_schema
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_ALL_NULL = b"{}"
+
 
 @dataclass(frozen=True)
 class Content:
-    """The `columns`, if any are named. Otherwise a row's text, or all of it if it has none."""
+    """The first that a row has of: a value in `columns`, its text, and all its values."""
 
     columns: tuple[str, ...]
     text_column: str
@@ -34,16 +37,15 @@ class Content:
 
     def keys(self, rows: Rows) -> list[bytes]:
         table = rows.table
-        if self.columns:
-            return _canonical(table.select(list(self.columns)))
         keys: list[Any] = [None] * len(rows)
         if self.text_column in table.column_names and is_text(table[self.text_column].type):
             keys = table[self.text_column].cast(pa.large_binary()).to_pylist()
+        if self.columns:
+            named = _canonical(table.select(list(self.columns)))
+            keys = [text if key == _ALL_NULL else key for key, text in zip(named, keys)]
         if without := [index for index, key in enumerate(keys) if key is None]:
-            own = [
-                name for name in table.column_names if name not in (*rows.borrowed, SPLIT_COLUMN)
-            ]
-            others = _canonical(table.select(own).take(without)) if own else [b"{}"] * len(without)
+            own = [n for n in table.column_names if n not in (*rows.borrowed, SPLIT_COLUMN)]
+            others = _canonical(table.select(own).take(without)) if own else repeat(_ALL_NULL)
             for index, key in zip(without, others):
                 keys[index] = key
         return keys
@@ -67,6 +69,8 @@ def _essence(value: Any) -> Any:
         return {key: _essence(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list):
         return [_essence(inner) for inner in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"\0float": repr(value)}  # JSON would make them all null
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

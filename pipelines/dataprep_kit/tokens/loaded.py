@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from dataprep_kit.digests import digest_of
-from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.errors import DataprepError, Place, first_line
 from dataprep_kit.lazy import np
 from dataprep_kit.storage import store_for
 from dataprep_kit.tokens.cutting import cut_pattern
@@ -75,6 +75,6 @@ def try_engine(spec: TokenizerSpec, name: str, probe_share: tuple[int, int] | No
     except (KeyboardInterrupt, SystemExit, MemoryError):
         raise
     except BaseException as error:  # Rust panics are not Exceptions
-        return f"does not support this tokenizer ({str(error).splitlines()[0]:.120})"
+        return f"does not support this tokenizer ({first_line(error):.120})"
     wrong = loaded.first_difference(texts, ids)
     return None if wrong is None else f"differs from the reference on {texts[wrong][:40]!a}"
