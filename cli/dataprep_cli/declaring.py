@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
 
+from dataprep_cli.help import GroupedHelp
 from dataprep_cli.terminal import progress_display, say
 from dataprep_kit import DataprepError
 from dataprep_kit.commands.declaring import Option, options_of
@@ -56,9 +57,11 @@ def add_command(app: typer.Typer, command: Command) -> None:
     ]
     run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    epilog = "Examples:\n\n" + "\n\n".join(command.examples)
+    epilog = "\n".join(command.examples)
     name, summary = command.function.__name__, inspect.getdoc(command.function)
-    app.command(name, help=summary, epilog=epilog, no_args_is_help=True)(run)
+    app.command(
+        name, cls=GroupedHelp, help=summary, short_help=summary, epilog=epilog, no_args_is_help=True
+    )(run)
 
 
 def _exit_code(command: Command, values: dict[str, Any], as_json: bool, quiet: bool) -> int:
@@ -71,7 +74,10 @@ def _exit_code(command: Command, values: dict[str, Any], as_json: bool, quiet: b
         say(f"error: {error}", "red")
         if as_json and not streams_rows:
             place = error.place
-            where = {"file": (place and without_secrets(place.file)) or None, "line": place and place.line}
+            where = {
+                "file": (place and without_secrets(place.file)) or None,
+                "line": place and place.line,
+            }
             _print_json({"error": str(error), **where, "exit_code": error.exit_code})
         return error.exit_code
     except KeyboardInterrupt as stop:
@@ -100,8 +106,12 @@ def _parameter(option: Option) -> inspect.Parameter:
         kind = Literal.__getitem__(option.choices)
     if option.default is None:
         kind = kind | None
-    shared: dict[str, Any] = {"help": doc.help, "metavar": doc.metavar}
+    shared: dict[str, Any] = {
+        "help": doc.help,
+        "metavar": doc.metavar or ("N" if int in kinds else None),
+    }
     if option.positional and option.name != "output":
+        shared["metavar"] = (doc.metavar or option.name).removesuffix("...")  # Typer adds the dots
         details = typer.Argument(**shared)
     else:
         flags = ["--output", "-o"] if option.name == "output" else [option.flag]

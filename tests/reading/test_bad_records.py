@@ -62,3 +62,11 @@ def test_a_record_past_the_limit_costs_only_itself(name, size, tmp_path):
     assert read(source, tmp_path, on_error="skip", **options)["text"].to_pylist() == TEXTS[:100]
     assert '"line":102' in (tmp_path / "read-1/_rejected.log").read_text()
     assert len(read(source, tmp_path, on_error="skip", shard_size="16KB")) == 101
+
+
+def test_a_record_that_a_stage_refuses_is_logged_as_it_came(tmp_path):
+    rows = [{"n": "1", "text": "a"}, {"n": "one", "text": 5, "other": [1]}]
+    source = write(tmp_path / "in.jsonl", jsonl(rows))
+    read(source, tmp_path, cast="n=int,text=string", columns="text", on_error="skip")
+    logged = json.loads((tmp_path / "read-0/_rejected.log").read_text())
+    assert json.loads(logged["record"]) == rows[1]

@@ -2,6 +2,8 @@ import gzip
 import os
 import subprocess
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import dataprep_kit
@@ -128,3 +130,40 @@ def test_a_failed_run_does_not_spoil_a_folder_of_data(tmp_path):
     write(tmp_path / "data/a.jsonl", jsonl(["a"]))
     refusal(dataprep_kit.convert, write(tmp_path / "bad.jsonl", "{"), tmp_path / "data", workers=0)
     assert texts(tmp_path / "data", tmp_path) == ["a"]
+
+
+def test_hive_partitions_are_columns(tmp_path):
+    table = pa.table({"text": ["same"] * 3, "lang": ["en", "a/b c", None]})
+    pq.write_to_dataset(table, tmp_path / "run=1/in", ["lang"])
+    write(tmp_path / "run=1/in/lang=fr/more.jsonl", jsonl(["json"]))
+    found = read(tmp_path / "run=1/in", tmp_path, shard_size="16KB")
+    assert found.column_names == ["text", "lang"]
+    assert found["lang"].to_pylist() == [None, "a/b c", "en", "fr"]
+    assert texts(tmp_path / "run=1/in/*/*", tmp_path, where="lang = 'fr'") == ["json"]
+
+
+def test_likely_mistakes_get_a_warning(tmp_path):
+    sources = [write(tmp_path / f"in/{name}.jsonl", jsonl([name])) for name in ("train", "test")]
+
+    def warning(source, output):
+        (only,) = dataprep_kit.convert(source, tmp_path / output, workers=0).warnings
+        return only
+
+    assert "files named for 'test', 'train'" in warning(tmp_path / "in", "both")
+    assert "-o names a folder" in warning(sources[0], "out.csv")
+    assert "replaced an output that was made from 'train.jsonl'" in warning(sources[1], "out.csv")
+
+
+def test_files_that_are_not_what_they_seem(tmp_path):
+    assert "zip archive" in refusal(read, write(tmp_path / "a.xlsx", b"PK\3\4\0\0"), tmp_path)
+    pointer = write(tmp_path / "a.parquet", "version https://git-lfs.github.com/spec/v1\n")
+    assert "git lfs pull" in refusal(read, pointer, tmp_path)
+    excel = write(tmp_path / "a.txt", "id\ttext\r\n1\tone\r\n".encode("utf-16"))
+    assert texts(excel, tmp_path, delimiter="tab") == ["one"]
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write(tmp_path / "in.jsonl", jsonl(["a"]))
+    dataprep_kit.convert("~/in.jsonl", "~/out", workers=0)
+    assert len(parquet_table(tmp_path / "out")) == 1

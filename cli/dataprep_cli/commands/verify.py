@@ -20,7 +20,7 @@ def _show(result: Verification) -> None:
         line = f"OK: {checked} and {counted(result.rows, 'row')} match the manifest"
         line += f"; whole cache entries: {result.entries:,}" * bool(result.entries)
     else:
-        fix = "Run the command that made the output again; it redoes only what is damaged."
+        fix = "To repair an output, run its command again; only what is damaged is redone."
         line = f"FAILED: {counted(len(result.problems), 'problem')}. {fix}"
     say(line, "green" if result.ok else "red", sys.stdout)
 

@@ -49,9 +49,7 @@ def to_folder(options: ConvertOptions) -> Summary:
         raise DataprepError("--escape-formulas is for CSV", "Add --format csv.")
     options = replace(options, format=output_format)
     # What the input is decides which options make sense, so it is found first.
-    found = find_inputs(
-        paths(options.inputs), os.fspath(options.output), bool(options.input_format)
-    )
+    found = find_inputs(paths(options.inputs), paths(options.output)[0], bool(options.input_format))
     if inputs := token_inputs(options, output_format, found.sources):
         return convert_tokens(options, output_format, inputs, found)
     if options.dtype != "auto":

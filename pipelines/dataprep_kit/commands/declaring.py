@@ -95,7 +95,7 @@ def _check(option: Option, value: Any) -> None:
 
 def paths(value: PathLike | Sequence[PathLike]) -> tuple[str, ...]:
     items = [value] if isinstance(value, str | os.PathLike) else value
-    return tuple(os.fspath(item) for item in items)
+    return tuple(os.path.expanduser(item) for item in items)
 
 
 def names(value: Names | None) -> list[str]:

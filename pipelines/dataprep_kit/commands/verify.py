@@ -69,7 +69,11 @@ def _problems(folder: str, totals: Verification, pool: ThreadPoolExecutor) -> It
         yield Problem(path, error.cause)
         return
     if manifest is None:
-        why = "its run did not finish" if WORKSPACE in present else "dataprep did not write this"
+        why = (
+            "its run did not finish, or is still going"
+            if WORKSPACE in present
+            else "dataprep did not write this"
+        )
         yield Problem(path, f"is missing: {why}")
         return
     files = list(manifest.files())

@@ -18,6 +18,13 @@ from dataprep_kit.reading.sources import Source
 from dataprep_kit.tables.rows import LINE_BITS, Rejection
 from dataprep_kit.units import listed
 
+# Columns that suggest another way out than naming the text.
+_INSTEAD = {
+    "messages": ", or pass --chat to tokenize chats",
+    "conversations": ", or pass --chat to tokenize chats",
+    "__key__": ", or unpack the archive if it is not a WebDataset",
+}
+
 
 @dataclass
 class _OpenFile:
@@ -112,7 +119,10 @@ class Reckoning:
             return
         source, text = file.source, self._job.reading.text_column
         if file.records and text is not None and text not in file.found:
-            raise _no_column(text, file.columns, "Name one with --text-column.", source.label)
+            other = next(filter(None, map(_INSTEAD.get, file.columns)), "")
+            raise _no_column(
+                text, file.columns, f"Name one with --text-column{other}.", source.label
+            )
         optional = self._job.reading.optional_columns
         if file.records and optional and file.found.isdisjoint(self._job.reading.columns):
             cause = f"no row has any of {listed(optional)}; the columns are {listed(file.columns)}"

@@ -55,7 +55,8 @@ def run_task(job: Job, workspace: Workspace, work: Task | Unit, terms: Terms) ->
         for unit in units(work, job.reading) if isinstance(work, Task) else [work]:
             label = digest_of_value(unit.sources[0].name, unit.position)[:12]
             names = job.reads_file_names and [source.name for source in unit.sources]
-            content = digest_of_value(unit.digests, job.writer.labels_rows and label, names)
+            placed = (job.writer.labels_rows and label, names, [s.partition for s in unit.sources])
+            content = digest_of_value(unit.digests, placed)
             known = find_receipt(job, workspace, content, terms)
             receipt = known or _UnitRun(job, unit, terms, label).run(workspace, content)
             done.append(Done(content, receipt, known is not None))

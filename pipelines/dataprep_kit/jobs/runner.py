@@ -7,13 +7,13 @@ import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
-from dataprep_kit.formats import FORMATS
+from dataprep_kit.formats import FORMATS, format_by_name
 from dataprep_kit.jobs.request import Identity, JobMaker, Request
 from dataprep_kit.jobs.summary import Summary
 from dataprep_kit.output.manifest import Manifest
@@ -21,7 +21,7 @@ from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
 from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
 from dataprep_kit.storage import store_for
-from dataprep_kit.units import counted
+from dataprep_kit.units import counted, listed
 from dataprep_kit.version import __version__
 
 
@@ -70,6 +70,7 @@ def _bring_up_to_date(
         maker = new_maker()
         identity = maker.identify()
         options = _checked_options(request, identity, output)
+        inputs.notes += _surprises(request, inputs, output.manifest())
         output.save_state(claim={"command": request.command, **options})
         for digest, content in identity.assets.items():
             output.workspace.write(output.workspace.path(ASSETS, digest), content, durable=False)
@@ -112,6 +113,16 @@ def _preview(
     return summary
 
 
+def _surprises(request: Request, inputs: Inputs, earlier: Manifest | None) -> Iterator[str]:
+    if earlier is None and format_by_name(request.output):
+        yield f"-o names a folder: {request.output} will hold shards in {request.format} format"
+    if earlier and not request.overwrite:
+        before = [entry.name for entry in earlier.inputs]
+        now = {os.path.basename(source.name) for source in inputs.sources}
+        if now.isdisjoint(map(os.path.basename, before)):
+            yield f"this replaced an output that was made from {listed(before, 3)}"
+
+
 def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
     if not source.once:
         return source
@@ -126,7 +137,7 @@ def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
 
 
 def _signature(request: Request, inputs: Inputs) -> str:
-    files = [(source.name, source.stamp) for source in inputs.sources]
+    files = [(source.name, source.stamp, source.partition) for source in inputs.sources]
     # A relative path to a tokenizer means another one from another folder.
     here = os.getcwd()
     others = (__version__, request.max_skipped, request.also_depends_on)

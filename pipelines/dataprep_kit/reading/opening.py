@@ -23,6 +23,10 @@ from dataprep_kit.storage import store_for
 _HEAD = 1 << 16
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("|\})|\s*\[\s*\]\s*\Z')
 _JSON_LINES = re.compile(rb'\s*\{\s*"[^\n]*\}\s*\n\s*\{\s*"')
+_NOT_READ = (
+    (b"PK\x03\x04", "is a zip archive or an Excel workbook", "Unzip it, or save it as CSV."),
+    (b"version https://git-lfs", "is a Git LFS pointer, not the data", "Run `git lfs pull`."),
+)
 _MAGICS = [(re.compile(f.magic, re.DOTALL), f) for f in FORMATS.values() if f.magic]
 
 
@@ -85,6 +89,9 @@ def _binary_format(source: Source, head: bytes, settings: ReadSettings) -> Forma
     """Content outranks the name."""
     if not head:
         return None
+    for start, cause, fix in _NOT_READ:
+        if head.startswith(start):
+            raise bad_data(cause, fix)
     if settings.input_format:
         entry: Format | None = FORMATS[settings.input_format]
     else:
@@ -101,6 +108,8 @@ def _text_format(source: Source, head: bytes, settings: ReadSettings) -> Format:
     if settings.input_format:
         return FORMATS[settings.input_format]
     entry = format_by_name(source.name)
+    if settings.delimiter and entry in (None, FORMATS["text"]):
+        return FORMATS["tsv" if settings.delimiter == "\t" else "csv"]
     if entry is FORMATS["text"]:
         if _JSON_LINES.match(head):
             cause = "is named as plain text but looks like JSON Lines"

@@ -18,12 +18,14 @@ from dataprep_kit.output.manifest import (
     read_manifest,
     shard_paths,
 )
+from dataprep_kit.reading.partitions import Partition, partition_of
 from dataprep_kit.storage import FileInfo, is_url, store_for
 from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
 
 STDIN = "-"
 _NUMBERS = re.compile(r"(\d+)")
+_SIDE = re.compile(r"/(train|test|validation|val|dev)[-_.][^/]*\Z")
 _NOT_DATA = re.compile(
     r"[._].*|.*\.crc|(readme|licen[cs]e|notice)(\.\w+)?|dataset_infos?\.json", re.IGNORECASE
 )
@@ -36,6 +38,7 @@ class Source(NamedTuple):
     size: int
     stamp: str
     once: bool = False  # a pipe, which must be spooled before it is read
+    partition: Partition = ()
 
 
 @dataclass
@@ -64,7 +67,8 @@ def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = F
         stamp = info.stamp
         if (entry := format_by_name(name)) and entry.companion:
             stamp += str(store_for(info.path).stamp(companion_of(info.path, entry.companion)))
-        source = Source(info.path, label, name, info.size, stamp, info.kind == "pipe")
+        partition = finder.partitions.get(info.path, ())
+        source = Source(info.path, label, name, info.size, stamp, info.kind == "pipe", partition)
         finder.inputs.sources.append(source)
     return finder.inputs
 
@@ -76,6 +80,11 @@ def number_order(path: str) -> list[list[str | int]]:
         parts = _NUMBERS.split(name)
         key += [[int(part) if index % 2 else part for index, part in enumerate(parts)], [name]]
     return key
+
+
+def _named_sides(files: list[FileInfo]) -> list[str]:
+    """Splits as datasets on the Hub name them: `test.jsonl`, `train-00000-of-00004.parquet`."""
+    return sorted({match[1] for file in files if (match := _SIDE.search(file.path))})
 
 
 def companion_of(path: str, extension: str) -> str:
@@ -106,6 +115,7 @@ class _Finder:
         self._output = output and store_for(output).canonical(output)
         self._read_any = read_any
         self._folders: set[str] = set()
+        self.partitions: dict[str, Partition] = {}
 
     def expand(self, argument: str) -> Iterator[tuple[str, FileInfo]]:
         """The argument's files, each with a name that is the same however it was reached."""
@@ -128,7 +138,12 @@ class _Finder:
         # What merely turns up in the output folder is not input. What is asked for there is.
         base = argument if info else os.path.dirname(re.split(r"[*?\[]", argument)[0])
         asked_for = f"{canonical(base or '.')}/".startswith(output)
+        if len(sides := _named_sides(files)) > 1 and info:
+            note = f"{without_secrets(argument)} has files named for {listed(sides)}"
+            self.inputs.notes.append(f"{note}, and all were read; a glob reads one split alone")
         for file in files:
+            if "=" in file.path:
+                self.partitions.setdefault(file.path, partition_of(file.path.removeprefix(base)))
             # Two links to one file are two inputs; two spellings of one path are one.
             folder, name = os.path.split(file.path)
             identity = f"{canonical(folder or '.')}/{name}"

@@ -17,6 +17,7 @@ from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.formats import extension_of, format_by_name, named_compressed
 from dataprep_kit.formats.base import Parsed, Piece, Reader, Span
 from dataprep_kit.reading.opening import naming, opened
+from dataprep_kit.reading.partitions import with_partition
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.storage import store_for
@@ -35,7 +36,9 @@ class Task:
     @property
     def identity(self) -> str:
         """Equal between runs only if the task's files have not been touched."""
-        return digest_of_value([(s.name, s.stamp) for s in self.sources], self.span, self.grouped)
+        return digest_of_value(
+            [(s.name, s.stamp, s.partition) for s in self.sources], self.span, self.grouped
+        )
 
     def is_long(self, settings: ReadSettings) -> bool:
         """Whether it has several pieces, which one reader could deal out to many workers."""
@@ -99,7 +102,7 @@ def _parse(source: Source, reader: Reader, pieces: Iterator[Piece]) -> Iterator[
         if parsed is None:
             return
         lines += parsed.extent
-        yield parsed
+        yield with_partition(parsed, source.partition)
 
 
 def plan(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task]:

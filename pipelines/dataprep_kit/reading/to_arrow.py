@@ -27,6 +27,7 @@ _NOT_TEXT_FIX = "Name another with --text-column, or pass --cast {name}=string."
 
 def typed_rows(batch: Batch, ledger: Ledger, settings: ReadSettings) -> Rows:
     ledger.rejected += batch.rejected
+    ledger.parsed = (batch.rows, batch.origins)
     if isinstance(batch.rows, list):
         return _from_records(batch.rows, batch.origins, ledger, settings)
     return _from_table(Rows(batch.rows, batch.origins, ledger), settings)

@@ -20,7 +20,7 @@ _TIMES = ("date", "timestamp", "timestamptz")
 TYPES = ("string", "json", "binary", "bool", "int", "float", *_SIZED, "float32", "float64", *_TIMES)
 _TRUE, _FALSE = ["true", "t", "yes", "y", "1"], ["false", "f", "no", "n", "0"]
 _FIX = (
-    "Numbers take a decimal point and no separators. Times are ISO 8601, "
+    "Numbers take a decimal point and no separators. Times are ISO 8601, to the microsecond, "
     "unless the cast gives their order, as in day=date:%d/%m/%Y."
 )
 

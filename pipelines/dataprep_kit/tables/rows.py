@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from dataprep_kit.errors import Place
 from dataprep_kit.lazy import np, pa
@@ -39,6 +39,8 @@ class Ledger:
     """What happened to rows that are no longer in the batch."""
 
     files: Sequence[Place]
+    # The batch as it was parsed, from which a bad record is shown.
+    parsed: tuple[list[Any] | pa.Table, Origins] | None = None
     dropped: Counter[str] = field(default_factory=Counter)
     dropped_tokens: Counter[str] = field(default_factory=Counter)
     warnings: Counter[str] = field(default_factory=Counter)
@@ -113,8 +115,11 @@ class Rows:
         return self.where(mask)
 
     def _shown(self, index: int) -> str:
-        row = self.table.slice(index, 1)
+        rows, origins = self.ledger.parsed or (self.table, self.origins)
+        at = int(np.searchsorted(origins, self.origins[index]))
+        row = rows[at : at + 1]
         try:
-            return json.dumps(row.to_pylist()[0], ensure_ascii=False, default=str)[:_EXCERPT]
-        except (ValueError, OverflowError):  # Arrow holds times that Python cannot
-            return str(row)[:_EXCERPT]
+            (record,) = row if isinstance(row, list) else row.to_pylist()
+            return json.dumps(record, ensure_ascii=False, default=str)[:_EXCERPT]
+        except (ValueError, OverflowError):  # Arrow holds times and text that Python cannot
+            return ""
