@@ -53,6 +53,7 @@ class Budget:
         self.max_cost = math.inf if max_cost is None else max_cost
         self.max_items = math.inf if max_items is None else max_items
         self.limit = self.max_cost
+        self.lowered = False  # whether memory has ever run out
         self._before_step: float | None = None
         self._failed_at = math.inf
         self._patience = _LEAST_PATIENCE
@@ -88,7 +89,7 @@ class Budget:
 
     def ran_out(self, count: int, longest: float) -> None:
         """Lower the limit below the cost of this batch, which had more than one item."""
-        cost = count * longest
+        cost, self.lowered = count * longest, True
         if self._before_step is not None and cost > self._before_step:
             self.limit = min(self.limit, self._before_step)
             self._patience = min(2 * self._patience, _MOST_PATIENCE)

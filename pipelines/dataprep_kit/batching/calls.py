@@ -95,9 +95,9 @@ Piece = tuple[Call, int, int]
 class Batch:
     __slots__ = ("count", "pieces", "runner", "started")
 
-    def __init__(self, pieces: list[Piece]) -> None:
+    def __init__(self, pieces: list[Piece], count: int) -> None:
         self.pieces = pieces
-        self.count = sum(stop - start for _, start, stop in pieces)
+        self.count = count
         self.runner: object = None  # while it runs
         self.started = 0.0
 
@@ -124,6 +124,8 @@ class Batch:
 
     def share(self, results: Any) -> list[list[Any]]:
         """Each piece's results."""
+        if len(self.pieces) == 1 and type(results) is list and len(results) == self.count:
+            return [results]
         return split_results(results, [stop - start for _, start, stop in self.pieces])
 
     def halves(self, by_item: bool) -> list[list[Piece]]:

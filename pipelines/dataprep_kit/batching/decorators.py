@@ -11,10 +11,17 @@ from typing import Any, Unpack
 from weakref import WeakValueDictionary
 
 from dataprep_kit.batching.options import Keywords, Options
-from dataprep_kit.batching.wrappers import AsyncBatcher, BatchedMethod, Batcher, is_async
+from dataprep_kit.batching.runner import Runner
+from dataprep_kit.batching.wrappers import (
+    AsyncBatcher,
+    BatchedMethod,
+    Batcher,
+    is_async,
+    runner_for,
+)
 from dataprep_kit.errors import DataprepError
 
-_in_use: WeakValueDictionary[tuple[object, ...], AsyncBatcher] = WeakValueDictionary()
+_in_use: WeakValueDictionary[tuple[object, ...], Runner] = WeakValueDictionary()
 _in_use_lock = threading.RLock()
 
 
@@ -47,7 +54,7 @@ def _wrap(function: Callable[..., Any], options: Options, awaited: bool) -> Any:
         raise DataprepError("cache is for functions that are awaited", "Use aio.dynamically.")
     if _is_method(function):
         return BatchedMethod(function, options, kind)
-    return _shared(function, options) if awaited else kind(function, options)
+    return kind(function, options, _shared_runner(function, options) if awaited else None)
 
 
 def _is_method(function: Callable[..., Any]) -> bool:
@@ -61,17 +68,17 @@ def _is_method(function: Callable[..., Any]) -> bool:
     return positional[0].name in ("self", "cls") or positional[1].default is inspect.Parameter.empty
 
 
-def _shared(function: Callable[..., Any], options: Options) -> AsyncBatcher:
+def _shared_runner(function: Callable[..., Any], options: Options) -> Runner:
     """A handler may wrap `model.encode` anew for each request; those must meet in one queue."""
-    # The wrapper keeps these objects alive, so their ids are not reused while it is listed.
+    # Wrappers and queued calls keep these objects alive, so no id is reused while it matters.
     parts = (function.__self__, function.__func__) if inspect.ismethod(function) else (function,)
     settings = (v if isinstance(v, int | float) else _identity(v) for v in vars(options).values())
     key = (*map(id, parts), *settings)
     with _in_use_lock:
-        wrapper = _in_use.get(key)
-        if wrapper is None or wrapper.closed:
-            wrapper = _in_use[key] = AsyncBatcher(function, options)
-        return wrapper
+        runner = _in_use.get(key)
+        if runner is None or runner.ledger.closed:
+            runner = _in_use[key] = runner_for(function, options)
+        return runner
 
 
 def _identity(value: object) -> object:

@@ -48,6 +48,7 @@ class Queue:
         self.ledger = ledger
         self.size = 0
         self.outside: Line = OrderedDict()  # waiting for room
+        self._most_room = min(ledger.options.batch_size, ledger.options.max_queue)
         self._ring = ring  # wakes whoever takes the batches
         self._small: Line = OrderedDict()
         self._large: Line = OrderedDict()
@@ -93,14 +94,14 @@ class Queue:
             self._asleep = False
             while self._retries:
                 if pieces := [piece for piece in self._retries.pop() if not piece[0].done]:
-                    return Batch(pieces)
+                    return Batch(pieces, sum(stop - start for _, start, stop in pieces))
             if not self.size:
                 self._asleep = True
                 return None
             if not (self._is_full() or self.ledger.closed) and (wait := self._time_left()) > 0:
                 self._asleep = True
                 return wait
-            return self._fill()
+            return self._whole_turn() or self._fill()
 
     def succeeded(self, batch: Batch, shares: list[list[Any]]) -> None:
         finished = []
@@ -109,7 +110,9 @@ class Queue:
             stats.total_batches += 1
             stats.total_processed += batch.count
             stats.total_seconds += time.perf_counter() - batch.started
-            self.ledger.budget.succeeded(batch.count, batch.longest())
+            budget = self.ledger.budget
+            if budget.lowered:
+                budget.succeeded(batch.count, batch.longest())
             for (call, _, stop), share in zip(batch.pieces, shares):
                 if not call.done:
                     call.results += share  # a call's pieces run in order, retries included
@@ -154,7 +157,9 @@ class Queue:
         options = self.ledger.options
         while self.outside:
             call = next(iter(self.outside))
-            room = min(len(call.items) - call.taken, options.batch_size, options.max_queue)
+            room = len(call.items) - call.taken
+            if room > self._most_room:
+                room = self._most_room
             if self.size + room > options.max_queue:
                 return
             del self.outside[call]
@@ -166,23 +171,40 @@ class Queue:
             (self._small if small else self._large)[call] = None
 
     def _is_full(self) -> bool:
-        no_room = self.size >= self.ledger.options.max_queue or bool(self.outside)
-        return no_room or not self.ledger.budget.fits(self.size + 1, self._longest)
+        if self.size >= self._most_room or self.outside:
+            return True
+        return not self.ledger.budget.fits(self.size + 1, self._longest)
 
     def _time_left(self) -> float:
         timeout = self.ledger.options.timeout_ms / 1000
         oldest = min(next(iter(line)).arrived for line in (self._small, self._large) if line)
         return min(oldest + timeout, self._last_arrival + timeout * _LULL) - time.monotonic()
 
+    def _whole_turn(self) -> Batch | None:
+        """What `_fill` does, with less work, while long calls are taking turns."""
+        if self._small or self.outside:
+            return None
+        call, size = next(iter(self._large)), self.ledger.options.batch_size
+        start = call.taken
+        if call.costs or call.room != size or len(call.items) - start < 2 * size:
+            return None
+        if self.ledger.budget.limit < size:
+            return None
+        call.taken += size
+        call.arrived = -math.inf
+        self._large.move_to_end(call)
+        self._large_goes_first = False
+        return Batch([(call, start, start + size)], size)
+
     def _fill(self) -> Batch:
         """Small calls go first, unless they crowded the large ones out of the last batch."""
         budget = self.ledger.budget
-        most = max(1, int(min(budget.max_items, budget.limit)))
+        most = int(min(budget.max_items, budget.limit))
         lines = [self._large, self._small] if self._large_goes_first else [self._small, self._large]
         pieces: list[Piece] = []
         count, longest, served_large = 0, 0.0, False
         for line in lines:
-            while line:
+            while line and count < budget.max_items:
                 call = next(iter(line))
                 start, stop = call.taken, call.taken + call.room
                 if call.costs is None:
@@ -204,4 +226,4 @@ class Queue:
         if not self.size:
             self._longest = 1
         self._admit()
-        return Batch(pieces)
+        return Batch(pieces, count)

@@ -27,7 +27,7 @@ def is_async(function: object) -> bool:
     )
 
 
-def _runner_for(function: object, options: Options) -> Runner:
+def runner_for(function: object, options: Options) -> Runner:
     return LoopRunner(options) if is_async(function) else ThreadRunner(options)
 
 
@@ -35,7 +35,7 @@ class _Wrapper:
     def __init__(self, function: Function, options: Options, runner: Runner | None = None) -> None:
         self._function = function
         self._options = options
-        self._runner = runner or _runner_for(function, options)
+        self._runner = runner or runner_for(function, options)
         update_wrapper(self, function, updated=())  # type: ignore[arg-type]
 
     async def acall(self, items: Any, /, *, timeout: float | None = None) -> Any:
@@ -161,7 +161,7 @@ class BatchedMethod:
         if not type(instance).__weakrefoffset__:
             cause = f"a {type(instance).__name__} cannot have a batched method"
             raise DataprepError(cause, "Add '__weakref__' to its __slots__.")
-        runner = self._runners.get(instance, lambda: _runner_for(self._method, self._options))
+        runner = self._runners.get(instance, lambda: runner_for(self._method, self._options))
         return self._kind(MethodType(self._method, instance), self._options, runner)
 
     def __call__(self, instance: object, items: Any, /, *, timeout: float | None = None) -> Any:

@@ -10,7 +10,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Literal
 
 from dataprep_kit.batching.side_table import SideTable
@@ -18,6 +18,7 @@ from dataprep_kit.errors import DataprepError
 
 # Where wrappers keep what they wrap: transformers, `tokenizers`' own classes, processors.
 _INNER_NAMES = ("_tokenizer", "backend_tokenizer", "tokenizer")
+_MOST_WRAPPERS = 16  # a proxy may make up a new inner object for ever
 _OWN_ATTRIBUTE = "_dataprep_lock"
 _FORK_WAIT_SECONDS = 1.0
 
@@ -27,6 +28,7 @@ class TokenizerLock:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
+        self._fork_is_waiting = False
         _every_lock.add(weakref.ref(self, _every_lock.discard))
 
     def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
@@ -34,12 +36,14 @@ class TokenizerLock:
 
     def release(self) -> None:
         self._lock.release()
+        if self._fork_is_waiting:
+            time.sleep(0.001)  # locks are not fair: a busy thread would take it straight back
 
     def __enter__(self) -> bool:
         return self._lock.acquire()
 
     def __exit__(self, *exception: object) -> None:
-        self._lock.release()
+        self.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return TokenizerLock, ()
@@ -66,14 +70,15 @@ def tokenizer_lock(tokenizer: object) -> TokenizerLock:
 
 def _innermost(tokenizer: object) -> object:
     seen = [tokenizer]
-    while True:
+    for _ in range(_MOST_WRAPPERS):
         for name in _INNER_NAMES:
             inner = getattr(seen[-1], name, None)
             if _may_be_a_tokenizer(inner) and not any(inner is outer for outer in seen):
                 seen.append(inner)
                 break
         else:
-            return seen[-1]
+            break
+    return seen[-1]
 
 
 def _may_be_a_tokenizer(value: object) -> bool:
@@ -157,14 +162,24 @@ def _living_locks() -> list[TokenizerLock]:
     return [lock for reference in _every_lock.copy() if (lock := reference())]
 
 
+def _locks_old_and_new() -> Iterator[TokenizerLock]:
+    """A second look finds those that were made while the first were being waited for."""
+    old = _living_locks()
+    yield from old
+    yield from set(_living_locks()).difference(old)
+
+
 def _before_fork() -> None:
     # A child forked in the middle of an encode would inherit the tokenizer's own Rust lock,
     # held for good. The wait is bounded, as a holder may be waiting for the forking thread.
-    deadline = time.monotonic() + _FORK_WAIT_SECONDS
     _forking.held = []
-    for lock in _living_locks():
-        if lock.acquire(timeout=max(0, deadline - time.monotonic())):
-            _forking.held.append(lock)
+    for lock in _locks_old_and_new():
+        lock._fork_is_waiting = True
+        try:
+            if lock.acquire(timeout=_FORK_WAIT_SECONDS):
+                _forking.held.append(lock)
+        finally:
+            lock._fork_is_waiting = False
 
 
 def _after_fork() -> None:
