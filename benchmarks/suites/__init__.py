@@ -4,7 +4,19 @@ from collections.abc import Callable, Iterator
 
 from harness.bench import Bench
 from harness.report import Table
-from suites import convert, exact, index, memory, packing, reading, serial, startup, tokenize
+from suites import (
+    batching,
+    cache,
+    convert,
+    exact,
+    index,
+    memory,
+    packing,
+    reading,
+    serial,
+    startup,
+    tokenize,
+)
 
 SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "tokenize": tokenize.run,
@@ -15,6 +27,8 @@ SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "packing": packing.run,
     "index": index.run,
     "reading": reading.run,
+    "batching": batching.run,
+    "cache": cache.run,
     "exact": exact.run,
 }
 DEFAULT = [name for name in SUITES if name != "exact"]

@@ -13,6 +13,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,10 +29,21 @@ _SCHEMA = (
     # The last file is the one that grows. Bytes past its `size` are a killed writer's.
     "CREATE TABLE files (number INTEGER PRIMARY KEY, size INT)",
 )
-PUT = "INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?)"
+_ROW = "(?, ?, ?, ?, ?)"
+_PUT = f"INSERT OR REPLACE INTO entries VALUES {_ROW}"
+_ROWS_AT_ONCE = 199  # old SQLites take 999 values in a statement
 PUT_FILE = "INSERT OR REPLACE INTO files VALUES (?, ?)"
 # SQLITE_ERROR is what a missing table gives.
 _UNSOUND = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
+def putting(entries: list[tuple[Any, ...]]) -> list[tuple[str, list[list[Any]]]]:
+    """Steps that put many rows each, since every statement gives up the GIL and waits for it."""
+    entries = sorted(entries)  # of two with one key, the later in the files wins
+    runs = (
+        entries[start : start + _ROWS_AT_ONCE] for start in range(0, len(entries), _ROWS_AT_ONCE)
+    )
+    return [(_PUT + f", {_ROW}" * (len(run) - 1), [list(chain(*run))]) for run in runs]
 
 
 class CacheDamageWarning(UserWarning):
@@ -112,6 +124,7 @@ class Index:
             uri, _PATIENCE, isolation_level=None, check_same_thread=False, uri=True
         )
         db.execute("PRAGMA synchronous = OFF")
+        db.execute("PRAGMA cache_size = -32000")  # KB. A commit that outgrows it stalls readers.
         db.execute("PRAGMA trusted_schema = OFF")
         return db
 
@@ -125,7 +138,7 @@ class Index:
                     db.execute(statement)
                 for number in files:
                     found = records_in(folder.data(number))
-                    db.executemany(PUT, ((key, number, *rest) for key, *rest in found))
+                    db.executemany(_PUT, ((key, number, *rest) for key, *rest in found))
                     db.execute(PUT_FILE, (number, os.path.getsize(folder.data(number))))
 
         with NO_FORK:

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from dataprep_kit.caching.folder import WRITING, Folder, sync
-from dataprep_kit.caching.index import PUT, PUT_FILE, Index
+from dataprep_kit.caching.index import PUT_FILE, Index, putting
 from dataprep_kit.caching.records import (
     HEADER_SIZE,
     KEY_SIZE,
@@ -118,7 +118,7 @@ class EntryStore:
                     file.truncate(start)
                 file.writelines(runs[number])
         self._unsynced.update(starts)
-        self.index.change((PUT, entries), (PUT_FILE, list(sizes.items())))
+        self.index.change(*putting(entries), (PUT_FILE, list(sizes.items())))
 
     def sync(self) -> None:
         """Make what this object wrote survive a power cut."""
