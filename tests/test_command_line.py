@@ -6,9 +6,9 @@ import subprocess
 import sys
 
 import pytest
-from support import DATAPREP, cli, documents, jsonl, write
 
 import dataprep_kit
+from support import DATAPREP, cli, documents, jsonl, write
 
 
 @pytest.fixture

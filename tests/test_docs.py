@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import DATAPREP, ROOT, documents, jsonl, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

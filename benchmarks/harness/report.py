@@ -15,7 +15,7 @@ from harness.bench import MB, cores
 
 _LIBRARIES = (
     *("dataprep-kit", "pyarrow", "tokenizers", "fastokens", "nanotoken"),
-    *("datatrove", "gigatoken", "duckdb", "datasets"),
+    *("datatrove", "gigatoken", "duckdb", "datasets", "batched"),
 )
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support import documents, jsonl, manifest, parquet_table, refusal, write
-from tokenizing import megatron_documents, plain_ids
 
 import dataprep_kit
 from dataprep_kit.arranging import packing
+from support import documents, jsonl, manifest, parquet_table, refusal, write
+from tokenizing import megatron_documents, plain_ids
 
 TEXTS = documents(400, words=30)
 EOS = 1

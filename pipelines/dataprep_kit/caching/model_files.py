@@ -13,7 +13,8 @@ from typing import Any
 from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage import store_for, writable_store
-from dataprep_kit.tokens.files import _download, _NoAnswer, _not_cached
+from dataprep_kit.storage.local import user_cache
+from dataprep_kit.tokens.files import NoAnswer, download, not_cached
 from dataprep_kit.urls import without_secrets
 
 _CONFIG, _WEIGHTS, _SHARDED = "config.json", "model.safetensors", "model.safetensors.index.json"
@@ -88,12 +89,12 @@ class _OnHub:
         if self._snapshot and file == _WEIGHTS and _in_folder(self._snapshot, _SHARDED):
             return None
         try:
-            path = _download(self._name, self._revision, file)
-        except _NoAnswer as silence:
+            path = download(self._name, self._revision, file)
+        except NoAnswer as silence:
             if file == _WEIGHTS:  # they may be in shards
                 return None
             missing = _WEIGHTS if file == _SHARDED else file
-            raise _not_cached(self._name, missing, str(silence)) from None
+            raise not_cached(self._name, missing, str(silence)) from None
         if path and os.path.dirname(path) != (self._snapshot or os.path.dirname(path)):
             cause = "changed on the Hub while it was being fetched"
             raise DataprepError(cause, "Run the command again.", Place(self._name))
@@ -119,9 +120,7 @@ def _weights(locate: Callable[[str], str | None], place: Place) -> list[str]:
 
 def _remembered_digest(path: str, stamp: str | None) -> str:
     """Kept in the user's cache folder, so that gigabytes are hashed once."""
-    cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    root = os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep")
-    folder = os.path.join(root, "weights-1")
+    folder = user_cache("weights-1")
     note = os.path.join(folder, digest_of(os.fsencode(f"{os.path.realpath(path)}\0{stamp}")))
     store = writable_store(folder)
     with suppress(OSError, ValueError):

@@ -100,6 +100,6 @@ def _overlapping(starts: NDArray[Any], ends: NDArray[Any], borders: list[int]) -
     return found
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def offsets_for(spec: TokenizerSpec) -> Offsets:
     return Offsets(spec)

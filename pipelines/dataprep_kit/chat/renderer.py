@@ -81,6 +81,17 @@ class Renderer:
             warnings.add("chats whose template puts no end-of-turn token after an answer")
         return Rendered(rendering.text, answers.spans(chat, rendering), warnings)
 
+    def prompt(self, chat: Chat) -> str:
+        """A chat that has no answer yet."""
+        template, _ = self._default
+        text = template.render(chat.messages, None, prompt=True).text
+        self._check_contents(chat, text)
+        if not text:
+            raise BadChat(
+                "the chat template writes nothing for it", "Give another --chat-template."
+            )
+        return text
+
     def _check_contents(self, chat: Chat, text: str) -> None:
         for number, message in enumerate(chat.messages, 1):
             parts = message.get("content")
@@ -133,6 +144,6 @@ def _any_of(spellings: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def renderer_for(spec: ChatSpec) -> Renderer:
     return Renderer(spec)

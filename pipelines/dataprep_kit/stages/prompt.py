@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from dataprep_kit.chat.files import ChatSpec
@@ -13,7 +12,7 @@ from dataprep_kit.stages import Transform
 from dataprep_kit.tables.rows import Rows
 
 if TYPE_CHECKING:
-    from dataprep_kit.caching.prompts import PromptRenderer
+    from dataprep_kit.chat.renderer import Renderer
 
 
 @dataclass(frozen=True)
@@ -44,8 +43,7 @@ class RenderPrompt:
         return rows.reject(faults, fix).with_column(self.target, pa.array(texts, pa.large_string()))
 
 
-@lru_cache(maxsize=4)
-def _renderer(spec: ChatSpec) -> PromptRenderer:
-    from dataprep_kit.caching.prompts import PromptRenderer
+def _renderer(spec: ChatSpec) -> Renderer:
+    from dataprep_kit.chat.renderer import renderer_for  # Jinja is an extra
 
-    return PromptRenderer(spec)
+    return renderer_for(spec)

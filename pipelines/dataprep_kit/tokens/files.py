@@ -115,9 +115,9 @@ def _token_in(settings: dict[str, Any], role: str) -> str | int | None:
 
 def from_hub(name: str, revision: str | None, with_settings: bool = True) -> TokenizerFiles:
     try:
-        definition = _download(name, revision, DEFINITION)
-    except _NoAnswer as silence:
-        raise _not_cached(name, DEFINITION, str(silence)) from None
+        definition = download(name, revision, DEFINITION)
+    except NoAnswer as silence:
+        raise not_cached(name, DEFINITION, str(silence)) from None
     if definition is None:
         raise DataprepError(f"has no {DEFINITION} on the Hub", _CONVERT, Place(name))
     snapshot = os.path.dirname(definition)
@@ -128,11 +128,11 @@ def from_hub(name: str, revision: str | None, with_settings: bool = True) -> Tok
     files = _read(name, settings.commit, definition, locate, [branch])
     # Many models lack the other files, but this one is the usual word on the EOS.
     if (reason := settings.unknown.get(_SETTINGS[0])) and files.eos is not None:
-        raise _not_cached(name, _SETTINGS[0], reason)
+        raise not_cached(name, _SETTINGS[0], reason)
     return files
 
 
-class _NoAnswer(Exception):
+class NoAnswer(Exception):
     """Nothing says whether the model has the file. The argument is the reason."""
 
 
@@ -157,8 +157,8 @@ class _HubSettings:
         if _OUT_OF_REACH in self.unknown.values():
             return None
         try:
-            path = _download(self._name, self._revision, file)
-        except _NoAnswer as silence:
+            path = download(self._name, self._revision, file)
+        except NoAnswer as silence:
             self.unknown[file] = str(silence)
             return None
         if path and os.path.basename(os.path.dirname(path)) != self.commit:
@@ -167,13 +167,13 @@ class _HubSettings:
         return path
 
 
-def _not_cached(name: str, file: str, reason: str) -> DataprepError:
+def not_cached(name: str, file: str, reason: str) -> DataprepError:
     cause = f"is not a local path, its {file} is not in the Hugging Face cache, and {reason}"
     fix = "Check the name, the network and HF_HUB_OFFLINE, or give a local folder."
     return DataprepError(cause, fix, Place(name))
 
 
-def _download(name: str, revision: str | None, file: str) -> str | None:
+def download(name: str, revision: str | None, file: str) -> str | None:
     """The file's path in the Hugging Face cache, or None if the model has no such file."""
     from huggingface_hub import errors, hf_hub_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -197,8 +197,8 @@ def _download(name: str, revision: str | None, file: str) -> str | None:
         if file != DEFINITION and status == 404:  # as a mirror says it
             return None
         if status in (None, 403):
-            raise _NoAnswer(reason) from None
-        raise _not_cached(name, file, reason) from None
+            raise NoAnswer(reason) from None
+        raise not_cached(name, file, reason) from None
     except errors.EntryNotFoundError:
         return None
     except errors.HfHubHTTPError as error:

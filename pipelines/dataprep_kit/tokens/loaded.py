@@ -55,7 +55,7 @@ class Loaded:
         return next(n for n in numbers if not np.array_equal(right.document(n), ids.document(n)))
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=8)
 def load(spec: TokenizerSpec) -> Loaded:
     return Loaded(spec)
 
