@@ -158,7 +158,9 @@ def test_pruning_a_shared_store_spares_what_any_index_refers_to(run, tmp_path):
     next((tmp_path / "a/val").glob("*.parquet")).write_bytes(b"torn")
     assert "nothing was pruned" in refusal(DiskCache(store).prune)
     shutil.rmtree(tmp_path / "a")
-    assert DiskCache(store).prune().entries == 20
+    summary = run(TEXTS[30:], "b", store=store, prune=True)
+    assert summary.pruned_entries == 20
+    assert summary.warnings[-1] == f"{tmp_path / 'a'} is gone, so its entries were not spared"
     assert verify(tmp_path / "b").ok
 
 

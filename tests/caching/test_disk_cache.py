@@ -1,5 +1,6 @@
 """Values, the decorator, damage and pruning, in one process."""
 
+import functools
 import os
 import pickle
 import random
@@ -194,3 +195,38 @@ def test_opening_reads_nothing_into_memory(tmp_path):
     tracemalloc.stop()
     assert peak < 100_000
     assert len(list(tmp_path.iterdir())) <= 4
+
+
+def test_a_writer_whose_index_was_replaced_harms_no_entry(tmp_path):
+    stale = DiskCache(tmp_path)
+    stale.put("first", 0)
+    (tmp_path / "index.sqlite").unlink()
+    with pytest.warns(UserWarning, match="made again"):
+        DiskCache(tmp_path).put_many({n: n for n in range(100)})
+    stale.put("last", 1)
+    assert DiskCache(tmp_path).get_many([*range(100), "first", "last"]) == [*range(100), 0, 1]
+
+
+def test_a_value_past_the_cap_does_not_empty_the_cache(tmp_path):
+    cache = DiskCache(tmp_path, max_size="1MB")
+    cache.put("small", 1)
+    with pytest.warns(UserWarning, match="too large for max_size"):
+        cache.put("huge", bytes(1_000_000))
+    assert (cache.get("small"), "huge" in cache) == (1, False)
+
+
+def plain(x):
+    return x
+
+
+def test_functions_that_a_name_does_not_tell_apart_are_refused(tmp_path):
+    def scaled(factor):
+        return functools.wraps(plain)(lambda x: plain(x) * factor)
+
+    async def later(x):
+        return x
+
+    cache = DiskCache(tmp_path)
+    assert "memoize(name=" in refusal(cache.memoize, scaled(2), exit_code=2)
+    assert "async" in refusal(cache.memoize, later, exit_code=2)
+    assert [cache.memoize(scaled(n), name=f"times {n}")(1) for n in (2, 100)] == [2, 100]

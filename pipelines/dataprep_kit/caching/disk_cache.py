@@ -131,10 +131,14 @@ class DiskCache:
 
     def _put(self, items: list[tuple[bytes, bytes]]) -> None:
         self._check_writable()
+        target = int((self.max_size or 0) * _AFTER_PRUNING)
+        if target and any(len(value) > target for _, value in items):
+            # Making room for it would remove everything else, and then the value itself.
+            warnings.warn(f"{self.path}: a value too large for max_size was not kept", stacklevel=3)
+            items = [item for item in items if len(item[1]) <= target]
         with explaining_system_errors():
             self._store.put(items)
             if self.max_size and self._prune_at and self.size > self._prune_at:
-                target = int(self.max_size * _AFTER_PRUNING)
                 # What row indexes refer to stays, and may be more than the cap by itself.
                 left = prune(self._store, target).store_bytes
                 self._prune_at = self.max_size + (left - target) * (left > self.max_size)
@@ -175,7 +179,9 @@ class DiskCache:
         """
         if function is None:
             return functools.partial(self.memoize, version=version, key=key, name=name)
-        identity = _digest((name or _name_of(function), version))
+        if inspect.iscoroutinefunction(function):
+            raise DataprepError("an async function cannot be memoized", "Use get and put in it.")
+        identity = _digest((name or _name_of(function, self.path), version))
         arguments_of = key or _named_arguments(function)
 
         @functools.wraps(function)
@@ -209,18 +215,21 @@ def _digest(key: Any) -> bytes:
     return hashlib.sha256(pack(key)).digest()
 
 
-def _name_of(function: Any) -> str:
+def _name_of(function: Any, cache: str) -> str:
     """Only a plain function is told apart by its name."""
     if (
         not inspect.isfunction(function)
         or function.__name__ == "<lambda>"
+        # A decorator's wrapper takes the function's name, and may hold settings of its own.
+        or (function.__closure__ and "<locals>" in function.__code__.co_qualname)
         or (inspect.unwrap(function).__closure__ and "<locals>" in function.__qualname__)
     ):
         cause = f"{function!r:.80} may share its name with one that gives other results"
         raise DataprepError(cause, "Name it, with memoize(name=...).")
     module = function.__module__
     if module in ("__main__", "__mp_main__"):  # two scripts may each have an `encode`
-        module = os.path.basename(inspect.unwrap(function).__globals__.get("__file__", ""))
+        script = inspect.unwrap(function).__globals__.get("__file__")
+        module = os.path.relpath(os.path.realpath(script), cache) if script else ""
     return f"{module}.{function.__qualname__}"
 
 

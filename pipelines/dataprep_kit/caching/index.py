@@ -61,6 +61,7 @@ class Index:
         self._folder, self._repairs = folder, repairs
         self._path = folder.path(INDEX)
         self._connection: sqlite3.Connection | None = None
+        self._file: tuple[int, int] | None = None
         with NO_FORK:
             _OPEN.add(self)
 
@@ -104,6 +105,10 @@ class Index:
     def _attempt(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
         with NO_FORK:
             try:
+                # A connection to a deleted index would go on giving its old offsets.
+                if (file := self._file_now()) != self._file:
+                    self.close()
+                    self._file = file
                 self._connection = self._connection or self._connect()
                 return action(self._connection)
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
@@ -116,6 +121,13 @@ class Index:
                 fix = "Check the disk's free space and the folder's permissions, and try again."
                 cause = f"the store's index cannot be used ({error})"
                 raise DataprepError(cause, fix, Place(self._path)) from None
+
+    def _file_now(self) -> tuple[int, int] | None:
+        try:
+            status = os.stat(self._path)
+        except FileNotFoundError:
+            return None
+        return status.st_dev, status.st_ino
 
     def _connect(self) -> sqlite3.Connection:
         # Even a reader opens it for writing if it may, to undo what a killed writer began.

@@ -29,17 +29,17 @@ class Pruned:
     entries: int
     freed_bytes: int
     store_bytes: int  # what is left
+    vanished: tuple[str, ...] = ()  # row indexes that used the store, and are not where they were
 
 
 def prune(store: EntryStore, max_size: int = 0) -> Pruned:
     """Remove entries that no row index refers to, oldest first, until `max_size` is met."""
     with store.folder.locked(PRUNING):
         before = store.folder.size()
-        removed = 0
-        if before > max_size:
-            removed = _run(store, Users(store.folder), max_size)
+        users = Users(store.folder) if before > max_size else None
+        removed = _run(store, users, max_size) if users else 0
         after = store.folder.size()
-    return Pruned(removed, max(0, before - after), after)
+    return Pruned(removed, max(0, before - after), after, tuple(users.vanished if users else ()))
 
 
 def withdraw(store: EntryStore, tag: int) -> None:
@@ -76,7 +76,7 @@ class _Pruning:
         last = b""
         while rows := store.index.rows(query, (last, _STEP_ENTRIES)):
             last = rows[-1][0]
-            older = (row for row in rows if row[1] < self._open)
+            older = (row for row in rows if type(row[1]) is int and row[1] < self._open)
             scratch.executemany("INSERT INTO old VALUES (?, ?, ?, ?)", older)
         scratch.execute("CREATE INDEX by_age ON old (file, offset)")
 

@@ -40,6 +40,7 @@ class Users:
     def __init__(self, folder: Folder) -> None:
         self.recipes: set[bytes] = set()
         self._outputs: set[str] = set()
+        self.vanished: list[str] = []
         notes = folder.path(_NOTES)
         for name in os.listdir(notes) if os.path.isdir(notes) else ():
             if name.endswith(".note"):
@@ -51,7 +52,10 @@ class Users:
         except msgspec.DecodeError:
             fix = "Remove it, and run the commands that use this store again before pruning."
             raise bad_data("is damaged, so nothing was pruned", fix, Place(path)) from None
-        for output in (os.path.normpath(folder.path(os.fsdecode(p))) for p in note.paths):
+        outputs = [os.path.normpath(folder.path(os.fsdecode(p))) for p in note.paths]
+        if not any(map(os.path.isdir, outputs)):
+            self.vanished += outputs[-1:]
+        for output in outputs:
             self._outputs.add(output)
             if os.path.isdir(os.path.join(output, WORKSPACE)):
                 self.recipes.update(note.filling)

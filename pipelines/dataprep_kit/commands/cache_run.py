@@ -49,6 +49,8 @@ def run(options: CacheOptions) -> CacheSummary:
         if options.prune or max_size:
             pruned = prune(store, 0 if options.prune else max_size or 0)
             summary.pruned_entries, summary.freed_bytes = pruned.entries, pruned.freed_bytes
+            for gone in pruned.vanished if pruned.entries else ():
+                summary.warnings.append(f"{gone} is gone, so its entries were not spared")
         summary.store_bytes = size = store.folder.size()
         if max_size and size > max_size:
             cause = f"the store has {format_size(size)}, past --max-size"
