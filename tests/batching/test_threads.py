@@ -253,3 +253,29 @@ def test_a_bad_cost_fails_its_call():
     with pytest.raises(DataprepError, match="cost returned -1"):
         wrapper(-1)
     assert wrapper([0, 0, 3]) == [0, 0, 6]
+
+
+def test_a_tuple_of_outputs_is_refused_even_if_as_long_as_the_batch():
+    wrapper = dynamically(lambda items: (doubled(items), items))
+    with pytest.raises(DataprepError, match="returned a tuple"):
+        wrapper([1, 2])
+
+
+def test_a_small_call_is_the_first_into_a_full_queue():
+    gate = Gate()
+    wrapper = dynamically(gate, max_queue=64)
+    futures = [gate.hold(wrapper), *(queued(wrapper, [1] * 64) for _ in range(12))]
+    futures.append(queued(wrapper, -1))
+    gate.opened.set()
+    assert results(futures) == [0, *[[2] * 64] * 12, -2]
+    assert any(-1 in batch for batch in gate.batches[:3])
+
+
+def test_small_calls_do_not_keep_a_large_one_out_of_a_full_queue():
+    gate = Gate()
+    wrapper = dynamically(gate, batch_size=2, max_queue=4, small_batch_threshold=1)
+    futures = [gate.hold(wrapper), *(queued(wrapper, 1) for _ in range(4))]
+    futures += [queued(wrapper, [-1, -1]), *(queued(wrapper, 1) for _ in range(12))]
+    gate.opened.set()
+    assert results(futures) == [0, *[2] * 4, [-2, -2], *[2] * 12]
+    assert [-1, -1] in gate.batches[:4]

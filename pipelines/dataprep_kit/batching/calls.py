@@ -155,6 +155,10 @@ def split_results(results: Any, sizes: list[int]) -> list[list[Any]]:
     """
     copy = None
     if type(results) is not list:
+        if isinstance(results, tuple):
+            cause = "the batched function returned a tuple, which may be several outputs"
+            fix = "Return a list with one entry per item, such as list(zip(hidden, pooled))."
+            raise DataprepError(cause, fix)
         scalar = getattr(results, "ndim", 1) == 0
         if scalar or isinstance(results, str | bytes | Mapping | Set) or not _iterable(results):
             cause = f"the batched function returned one {type(results).__name__}"

@@ -54,7 +54,7 @@ def _wrap(function: Callable[..., Any], options: Options, awaited: bool) -> Any:
         raise DataprepError("cache is for functions that are awaited", "Use aio.dynamically.")
     if _is_method(function):
         return BatchedMethod(function, options, kind)
-    return kind(function, options, _shared_runner(function, options) if awaited else None)
+    return _sharing(function, options) if awaited else kind(function, options)
 
 
 def _is_method(function: Callable[..., Any]) -> bool:
@@ -68,7 +68,7 @@ def _is_method(function: Callable[..., Any]) -> bool:
     return positional[0].name in ("self", "cls") or positional[1].default is inspect.Parameter.empty
 
 
-def _shared_runner(function: Callable[..., Any], options: Options) -> Runner:
+def _sharing(function: Callable[..., Any], options: Options) -> AsyncBatcher:
     """A handler may wrap `model.encode` anew for each request; those must meet in one queue."""
     # Wrappers and queued calls keep these objects alive, so no id is reused while it matters.
     parts = (function.__self__, function.__func__) if inspect.ismethod(function) else (function,)
@@ -76,9 +76,12 @@ def _shared_runner(function: Callable[..., Any], options: Options) -> Runner:
     key = (*map(id, parts), *settings)
     with _in_use_lock:
         runner = _in_use.get(key)
-        if runner is None or runner.ledger.closed:
+        while True:
+            if runner is not None:
+                wrapper = AsyncBatcher(function, options, runner, shared=True)
+                if runner.share_with(wrapper):
+                    return wrapper
             runner = _in_use[key] = runner_for(function, options)
-        return runner
 
 
 def _identity(value: object) -> object:

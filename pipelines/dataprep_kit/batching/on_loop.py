@@ -44,6 +44,9 @@ class _Drain:
         self._runner, self._loop = runner, loop
         self.bell = asyncio.Event()
         self.queue = Queue(runner.ledger, self.bell.set)
+        self.queue.on_leave = self._caller_left
+        self._running: Batch | None = None
+        self._abandoned = False
         # A fresh context: the batches belong to no one caller.
         self.task = loop.create_task(self._work(), name="dynamically", context=Context())
         self.task.add_done_callback(self._ended)
@@ -61,20 +64,42 @@ class _Drain:
 
     async def _run(self, batch: Batch) -> None:
         try:
-            shares = batch.share(await batch.start(self._runner))
+            shares = batch.share(await self._results(batch))
         except (KeyboardInterrupt, GeneratorExit):
             raise
         except BaseException as error:
             batch.end()
             if isinstance(error, asyncio.CancelledError) and self.task.cancelling():
                 raise
-            self.queue.failed(batch, error)
+            if not self._abandoned:
+                self.queue.failed(batch, error)
         else:
             batch.end()
             self.queue.succeeded(batch, shares)
 
+    async def _results(self, batch: Batch) -> object:
+        self._running, self._abandoned = batch, False
+        try:
+            return await batch.start(self._runner)
+        finally:
+            self._running = None
+            if self._abandoned:
+                self.task.uncancel()  # it was meant for this batch only
+
+    def _caller_left(self) -> None:
+        with suppress(RuntimeError):  # the loop is closed
+            self._loop.call_soon_threadsafe(self._cancel_if_abandoned)
+
+    def _cancel_if_abandoned(self) -> None:
+        """A batch that hangs would otherwise hold up every later one."""
+        batch = self._running
+        if batch and not self._abandoned and all(call.done for call, _, _ in batch.pieces):
+            self._abandoned = True
+            self.task.cancel()
+
     def _ended(self, task: asyncio.Task[None]) -> None:
+        self.queue.on_leave = None  # a cycle would keep the runner alive
         if self._runner.drains.get(self._loop) is self:
             del self._runner.drains[self._loop]
         cause = "the task that runs the batches was cancelled"
-        self.queue.fail_all(lambda: DataprepError(cause, "Call again."))
+        self.queue.fail(lambda: DataprepError(cause, "Call again."))

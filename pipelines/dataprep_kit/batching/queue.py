@@ -47,7 +47,10 @@ class Queue:
     def __init__(self, ledger: Ledger, ring: Callable[[], object]) -> None:
         self.ledger = ledger
         self.size = 0
-        self.outside: Line = OrderedDict()  # waiting for room
+        self.on_leave: Callable[[], None] | None = None  # a caller went without its results
+        self.small_outside: Line = OrderedDict()  # waiting for room
+        self.large_outside: Line = OrderedDict()
+        self._most_small = ledger.options.small_batch_threshold
         self._most_room = min(ledger.options.batch_size, ledger.options.max_queue)
         self._ring = ring  # wakes whoever takes the batches
         self._small: Line = OrderedDict()
@@ -66,7 +69,8 @@ class Queue:
             was_empty = not self.size
             call.arrived = self._last_arrival = time.monotonic()
             self._unfinished.add(call)
-            self.outside[call] = None
+            small = len(call.items) <= self._most_small
+            (self.small_outside if small else self.large_outside)[call] = None
             if was_empty:
                 self._longest = 1
             self._admit()
@@ -80,13 +84,25 @@ class Queue:
             if call in self._unfinished:
                 self.ledger.stats.cancelled_calls += 1
                 self._finish(call)
+        if on_leave := self.on_leave:
+            on_leave()
 
-    def fail_all(self, error: Callable[[], BaseException]) -> None:
+    def fail(self, error: Callable[[], BaseException], only: Call | None = None) -> None:
+        """Fail one call if it is unfinished, or all that are."""
         with self.ledger.lock:
-            calls = list(self._unfinished)
+            calls = list(self._unfinished if only is None else self._unfinished & {only})
             for call in calls:
                 self._fail(call, error())
         wake(calls)
+        if on_leave := self.on_leave:
+            on_leave()
+
+    def hurry(self, call: Call) -> None:
+        """Let this call, and so those ahead of it, stop waiting for company."""
+        with self.ledger.lock:
+            for line in (self._small, self._large):
+                if call in line:
+                    next(iter(line)).arrived = call.arrived = -math.inf
 
     def take(self) -> Batch | float | None:
         """A batch, or the seconds after which to ask again, or None if there is no work."""
@@ -147,31 +163,33 @@ class Queue:
         call.done = True
         self._unfinished.discard(call)
         if call.taken < len(call.items):
-            for line in (self._small, self._large, self.outside):
+            for line in (self._small, self._large, self.small_outside, self.large_outside):
                 line.pop(call, None)
             self.size -= call.room
             call.room = 0
             self._admit()
 
     def _admit(self) -> None:
+        """Small calls first, unless a large one is owed a turn and none is in the queue."""
         options = self.ledger.options
-        while self.outside:
-            call = next(iter(self.outside))
+        while outside := self.small_outside or self.large_outside:
+            if self._large_goes_first and self.large_outside and not self._large:
+                outside = self.large_outside
+            call = next(iter(outside))
             room = len(call.items) - call.taken
             if room > self._most_room:
                 room = self._most_room
             if self.size + room > options.max_queue:
                 return
-            del self.outside[call]
+            del outside[call]
             call.room = room
             self.size += room
             if call.costs:
                 self._longest = max(self._longest, *call.costs[call.taken : call.taken + room])
-            small = len(call.items) <= options.small_batch_threshold
-            (self._small if small else self._large)[call] = None
+            (self._small if outside is self.small_outside else self._large)[call] = None
 
     def _is_full(self) -> bool:
-        if self.size >= self._most_room or self.outside:
+        if self.size >= self._most_room or self.small_outside or self.large_outside:
             return True
         return not self.ledger.budget.fits(self.size + 1, self._longest)
 
@@ -182,7 +200,7 @@ class Queue:
 
     def _whole_turn(self) -> Batch | None:
         """What `_fill` does, with less work, while long calls are taking turns."""
-        if self._small or self.outside:
+        if self._small or self.small_outside or self.large_outside:
             return None
         call, size = next(iter(self._large)), self.ledger.options.batch_size
         start = call.taken
@@ -221,8 +239,8 @@ class Queue:
                 call.taken, call.room = stop, 0
                 if stop < len(call.items):
                     call.arrived = -math.inf  # its rest need not wait for company again
-                    self.outside[call] = None
-        self._large_goes_first = bool(self._large) and not served_large
+                    (self.small_outside if line is self._small else self.large_outside)[call] = None
+        self._large_goes_first = bool(self._large or self.large_outside) and not served_large
         if not self.size:
             self._longest = 1
         self._admit()

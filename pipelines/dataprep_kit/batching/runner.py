@@ -19,6 +19,8 @@ class Runner(ABC):
     def __init__(self, options: Options) -> None:
         self.options = options
         self.ledger = Ledger(options)
+        # The open wrappers that share it. Weak, as most are dropped without being closed.
+        self._sharers: weakref.WeakSet[object] = weakref.WeakSet()
         self.reset()
         _every_runner.add(weakref.ref(self, _every_runner.discard))
 
@@ -35,26 +37,43 @@ class Runner(ABC):
 
     @abstractmethod
     def finish(self, wait: bool) -> None:
-        """Run what is queued without waiting for more."""
+        """Have the queues looked at again, as what is in them may now be due."""
 
     def must_call_directly(self) -> bool:
         enclosing = ENCLOSING.get()
         return bool(enclosing) and any(batch.runner is self for batch in enclosing)
 
-    def close(self, cancel: bool) -> None:
+    def share_with(self, wrapper: object) -> bool:
+        """False if it is too late, the last wrapper having closed it."""
+        with self.ledger.lock:
+            if not self.ledger.closed:
+                self._sharers.add(wrapper)
+            return not self.ledger.closed
+
+    def release(self, wrapper: object, wait: bool) -> None:
+        """Close, if no other wrapper shares it."""
+        with self.ledger.lock:
+            self._sharers.discard(wrapper)
+            last = not self._sharers
+            self.ledger.closed |= last
+        self.finish(wait and last)
+
+    def close(self, cancel: bool, wait: bool) -> None:
         with self.ledger.lock:
             self.ledger.closed = True
         if cancel:
             for queue in self.queues():
-                queue.fail_all(closed_error)
-        self.finish(wait=not cancel)
+                queue.fail(closed_error)
+        self.finish(wait)
 
     def stats(self) -> Stats:
         with self.ledger.lock:
             return replace(
                 self.ledger.stats,
                 queue_size=sum(queue.size for queue in self.queues()),
-                waiting_calls=sum(len(queue.outside) for queue in self.queues()),
+                waiting_calls=sum(
+                    len(q.small_outside) + len(q.large_outside) for q in self.queues()
+                ),
                 cost_limit=self.ledger.budget.limit,
             )
 

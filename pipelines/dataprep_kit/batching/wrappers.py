@@ -15,6 +15,7 @@ from dataprep_kit.batching.calls import Call, Function, split_results
 from dataprep_kit.batching.on_loop import LoopRunner
 from dataprep_kit.batching.on_thread import ThreadRunner
 from dataprep_kit.batching.options import Options, length_of
+from dataprep_kit.batching.queue import Queue, closed_error
 from dataprep_kit.batching.runner import Runner
 from dataprep_kit.batching.side_table import SideTable
 from dataprep_kit.batching.stats import Stats
@@ -31,11 +32,28 @@ def runner_for(function: object, options: Options) -> Runner:
     return LoopRunner(options) if is_async(function) else ThreadRunner(options)
 
 
+def _on_a_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class _Wrapper:
-    def __init__(self, function: Function, options: Options, runner: Runner | None = None) -> None:
+    def __init__(
+        self,
+        function: Function,
+        options: Options,
+        runner: Runner | None = None,
+        shared: bool = False,
+    ) -> None:
         self._function = function
         self._options = options
         self._runner = runner or runner_for(function, options)
+        self._shared = shared  # with wrappers that close on their own
+        self._closed = False
+        self._awaited: dict[Call, Queue] = {}
         update_wrapper(self, function, updated=())  # type: ignore[arg-type]
 
     async def acall(self, items: Any, /, *, timeout: float | None = None) -> Any:
@@ -61,13 +79,17 @@ class _Wrapper:
             call = Call(self._function, items, self._options)
         else:  # it may well run a tokenizer
             call = await asyncio.to_thread(Call, self._function, items, self._options)
+        if self._closed:
+            raise closed_error()
         call.signal = signal = asyncio.get_running_loop().create_future()
-        queue = self._runner.submit(call)
+        queue = self._awaited[call] = self._runner.submit(call)
         try:
             await signal
         except BaseException:
             queue.withdraw(call)
             raise
+        finally:
+            del self._awaited[call]
         return call.outcome()
 
     async def _through_cache(self, items: list[Any]) -> list[Any]:
@@ -92,11 +114,21 @@ class _Wrapper:
 
     @property
     def closed(self) -> bool:
-        return self._runner.ledger.closed
+        return self._closed or self._runner.ledger.closed
 
     def close(self, *, cancel: bool = False) -> None:
         """Refuse new calls. Those already made are finished, or with `cancel` fail at once."""
-        self._runner.close(cancel)
+        self._closed = True
+        wait = not (cancel or _on_a_loop())
+        if not self._shared:
+            self._runner.close(cancel, wait)
+            return
+        for call, queue in self._awaited.copy().items():
+            if cancel:
+                queue.fail(closed_error, only=call)
+            else:
+                queue.hurry(call)
+        self._runner.release(self, wait)
 
     shutdown = close
 
@@ -105,6 +137,18 @@ class _Wrapper:
 
     def __exit__(self, kind: type[BaseException] | None, *details: object) -> None:
         self.close(cancel=kind is not None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *details: object) -> None:
+        """Also waits for the calls made through this wrapper on this loop."""
+        self.close(cancel=kind is not None)
+        loop = asyncio.get_running_loop()
+        signals: list[Any] = [call.signal for call in self._awaited.copy()]
+        pending = [signal for signal in signals if signal.get_loop() is loop]
+        if pending and not self._runner.must_call_directly():
+            await asyncio.wait(pending)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         """By name if it decorates a module's function. Otherwise the copy has its own queue."""
