@@ -27,6 +27,7 @@ def lay_out_the_files_that_pages_name(folder):
         for n, t in enumerate(documents(200))
     ]
     write(folder / "corpus.jsonl", jsonl(rows))
+    write(folder / "corpus/0.jsonl", jsonl(rows))
     write(folder / "crawl/0.jsonl.gz", gzip.compress(jsonl(rows)))
     write(folder / "books/one.txt", "First paragraph.\n\nSecond paragraph.\n")
     write(folder / "reviews.csv", "stars,text\n5,Good\n2,Poor\n")

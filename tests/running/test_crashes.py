@@ -106,7 +106,7 @@ def test_sigkill_in_every_phase_of_packing(role, case):
             break
         resumed = case.finish()
         assert snapshot(case.out) == expected, step
-        assert resumed.tasks_run == 0 or step < 6
+        assert resumed.tasks_run == 0 or step <= 6  # three tasks, of two steps each
         assert not left_behind(case)
     assert step > 20
 

@@ -88,7 +88,7 @@ def arrange(
     if not final:
         cause = f"there are fewer tokens than one sequence of {job.arrangement.seq_len:,}"
         raise bad_data(cause, "Lower --seq-len, or pass --leftover pad.")
-    (scanned,) = reckoning.schemas
+    scanned = reckoning.schema
     (schema,) = executor.gather([partial(_final_schema, scanned, bool(job.arrangement.seq_len))])
     for receipt in final:
         receipt.schemas = [schema]

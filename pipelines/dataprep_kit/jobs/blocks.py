@@ -29,7 +29,13 @@ class BlockWriter:
     label: str
 
     def write(
-        self, rows: Rows, writer: Writer, largest: int | None, split: str = "", **place: int
+        self,
+        rows: Rows,
+        writer: Writer,
+        largest: int | None,
+        split: str = "",
+        schema: int = 0,
+        part: int = 0,
     ) -> None:
         """As one block, or as several if that would be past `largest` bytes."""
         blocks, table = self.receipt.blocks, rows.table
@@ -39,15 +45,19 @@ class BlockWriter:
             encoded = writer.encode(rows, f"{self.label}-{len(blocks):04d}")
         size = len(encoded.body)
         if largest and size > largest and len(rows) > 1:
-            rows.ledger.warnings = warnings
             del encoded
+            # With many columns even one row is large, and each block would repeat that overhead.
+            ends = (rows.slice(at, 1) for at in (0, len(rows) - 1))
+            overhead = min(len(writer.encode(row, self.label).body) for row in ends)
+            largest = max(largest, 2 * overhead)
+            rows.ledger.warnings = warnings
             step = ceil(len(rows) / ceil(1.2 * size / largest))
             for start in range(0, len(rows), step):
-                self.write(rows.slice(start, step), writer, largest, split, **place)
+                self.write(rows.slice(start, step), writer, largest, split, schema, part)
             return
         digest = _digest(encoded.body, encoded.index, len(rows))
         entry = BlockEntry(digest, size, len(encoded.index), self.spill.size, len(rows), split)
-        entry.schema, entry.part = place.get("schema", 0), place.get("part", 0)
+        entry.schema, entry.part = schema, part
         if writer.tokens and TOKEN_COLUMN in table.column_names:
             entry.tokens = pc.sum(pc.list_value_length(table[TOKEN_COLUMN])).as_py() or 0
             if writer.tokens.seq_len and LENGTHS_COLUMN in table.column_names:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from dataprep_kit.arranging.arrange import arrange, check_disk, expected_size, scanning_job
@@ -26,7 +25,6 @@ from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL, STAGED
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import check_unchanged
 from dataprep_kit.stages import HASH_COLUMN
-from dataprep_kit.tables.schema import Witnesses, deserialize, serialize, unify
 from dataprep_kit.units import counted
 
 _REPAIRS = 4
@@ -79,8 +77,8 @@ class Build:
         last = scan(self.request.command, terms)
         self._check_counts(last.reckoning)
         events = dict(last.reckoning.events)
-        if len(last.reckoning.schemas) > 1:
-            (terms,) = self.executor.gather([partial(_settle_schema, job, last.reckoning.schemas)])
+        if len(last.reckoning.schemas_seen) > 1:
+            terms = Terms(last.reckoning.schema, last.reckoning.deciders, job.limit)
             last = scan("settle schema", terms)
         repairs = 0
         while (sharder := self._shards(job, last, blocks)) is None:
@@ -151,10 +149,3 @@ class Build:
         ):
             cause = f"{reckoning.rejected:,} of {records:,} records are bad, past --max-skipped"
             raise bad_data(cause, first + "Correct the input, or raise --max-skipped.")
-
-
-def _settle_schema(job: Job, found: Mapping[bytes, Witnesses]) -> Terms:
-    """Runs in a worker, which has PyArrow loaded."""
-    schemas = [(deserialize(data), places) for data, places in found.items()]
-    schema, deciders = unify(schemas, job.reading.max_columns)
-    return Terms(serialize(schema), deciders, job.limit)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 
-from dataprep_kit.digests import digest_of_value
+from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.run_task import Done
@@ -16,6 +16,7 @@ from dataprep_kit.output.receipts import Receipt
 from dataprep_kit.output.workspace import Workspace
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.tables.rows import LINE_BITS, Rejection
+from dataprep_kit.tables.schema import Witnesses, deserialize, serialize, unify
 from dataprep_kit.units import listed
 
 # Columns that suggest another way out than naming the text.
@@ -58,8 +59,10 @@ class Reckoning:
         self._found: set[str] = set()
         self._columns: dict[str, None] = {}
         self.inputs: list[Input] = []
-        # In order of first appearance, each with a place for every field.
-        self.schemas: dict[bytes, dict[str, Place]] = {}
+        # The schema that holds all rows so far, and for each field the row that decided it.
+        self.schema = b""
+        self.deciders: Witnesses = {}
+        self.schemas_seen: set[str] = set()
         self.rows = self.rejected = 0
         self.dropped: Counter[str] = Counter()
         self.dropped_tokens: Counter[str] = Counter()
@@ -87,15 +90,24 @@ class Reckoning:
             file.found.update(tally.found)
             file.columns.update(dict.fromkeys(tally.columns))
         for schema in receipt.schemas:
-            if schema.data not in self.schemas:
+            if (digest := digest_of(schema.data)) not in self.schemas_seen:
+                self.schemas_seen.add(digest)
                 places = {name: entry.place(at)[1] for name, at in schema.witnesses.items()}
-                self.schemas[schema.data] = places
+                self._widen(schema.data, places)
         self.rows += receipt.rows
         self.count_losses(receipt)
         self.contents.append(done.content)
         if not done.reused:
             self.processed.add(done.content)
             self.events.update(receipt.events)
+
+    def _widen(self, schema: bytes, places: Witnesses) -> None:
+        """As each arrives, so that a conflict stops the run at once."""
+        if self.schema:
+            both = [(deserialize(self.schema), self.deciders), (deserialize(schema), places)]
+            unified, places = unify(both, self._job.reading.max_columns)
+            schema = serialize(unified)
+        self.schema, self.deciders = schema, places
 
     def count_losses(self, receipt: Receipt) -> None:
         self.rejected += receipt.rejected
