@@ -1,41 +1,10 @@
-"""The entry point: the commands, and the exit code for each way that a run can end."""
+"""The entry point, and how the process ends."""
 
 import gc
 import os
 import signal
 import sys
 from types import FrameType
-from typing import Annotated
-
-import typer
-
-from dataprep_cli.commands import cache, convert, inspect, tokenize, verify
-from dataprep_cli.declaring import add_command
-from dataprep_kit import __version__
-
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (convert, tokenize, cache, verify, inspect):
-    add_command(app, module.COMMAND)
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"dataprep {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Show the version.", callback=_show_version)
-    ] = False,
-) -> None:
-    """Turn raw data into what a model trains on: fast, exact and resumable."""
 
 
 def _terminated(number: int, frame: FrameType | None) -> None:
@@ -43,6 +12,9 @@ def _terminated(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(200_000)  # importing makes no garbage, and collecting it slows start-up
+    from dataprep_cli.app import app
+
     signal.signal(signal.SIGTERM, _terminated)
     try:
         app(prog_name="dataprep")
