@@ -6,7 +6,13 @@ from functools import partial
 from typing import Annotated, Literal
 
 from dataprep_kit.commands.declaring import Doc, PathLike, Size, command
-from dataprep_kit.commands.options import BuildOptions
+from dataprep_kit.commands.options import (
+    BuildOptions,
+    ChatDate,
+    EngineName,
+    MessagesColumn,
+    ParseSpecialTokens,
+)
 from dataprep_kit.jobs.summary import Summary
 
 # Given once for all tokenizers, or once for each.
@@ -53,13 +59,8 @@ class CacheOptions(BuildOptions):
             "The tokenizer's branch, tag or commit on the Hub.", metavar="REF", shapes_output=False
         ),
     ] = None
-    parse_special_tokens: Annotated[
-        bool, _tokens("Let a special token's spelling in a document become that token.")
-    ] = False
-    engine: Annotated[
-        Literal["auto", "reference"],
-        _tokens("'reference' uses only the tokenizers library.", shapes_output=False),
-    ] = "auto"
+    parse_special_tokens: ParseSpecialTokens = False
+    engine: EngineName = "auto"
     chat: Annotated[bool, _tokens("Render chats with the model's template.")] = False
     chat_prompt: Annotated[
         Each,
@@ -72,13 +73,8 @@ class CacheOptions(BuildOptions):
         EachPath,
         _tokens("A Jinja file, or one of the model's named templates.", metavar="FILE|NAME"),
     ] = None
-    chat_date: Annotated[
-        str | None,
-        _tokens("Today, to a chat template. Default: 2024-07-26.", metavar="YYYY-MM-DD"),
-    ] = None
-    messages_column: Annotated[
-        str | None, _tokens("The column with the chat, if it has no usual name.", metavar="NAME")
-    ] = None
+    chat_date: ChatDate = None
+    messages_column: MessagesColumn = None
     layer: Annotated[
         Each, _model("0 is the embeddings, and -2 the last but one. Default: -1.", metavar="N")
     ] = None

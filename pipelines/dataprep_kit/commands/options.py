@@ -13,6 +13,24 @@ _rows = partial(Doc, group="Rows and columns")
 _arranging = partial(Doc, group="Packing and order")
 _limit = partial(Doc, group="Limits")
 _run = partial(Doc, group="Running", shapes_output=False)
+_tokens = partial(Doc, group="Tokens")
+
+# Flags of the commands that load a tokenizer.
+ParseSpecialTokens = Annotated[
+    bool, _tokens("Let a special token's spelling in a document become that token.")
+]
+EngineName = Annotated[
+    Literal["auto", "reference"],
+    _tokens("'reference' uses only the tokenizers library.", shapes_output=False),
+]
+ChatDate = Annotated[
+    str | None,
+    _tokens("Today, to a chat template. Default: 2024-07-26.", metavar="YYYY-MM-DD"),
+]
+MessagesColumn = Annotated[
+    str | None,
+    _tokens("The column with the chat, if it has no usual name.", metavar="NAME"),
+]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,7 +7,13 @@ from functools import partial
 from typing import Annotated, Literal
 
 from dataprep_kit.commands.declaring import Doc, PathLike, command, names
-from dataprep_kit.commands.options import BuildOptions
+from dataprep_kit.commands.options import (
+    BuildOptions,
+    ChatDate,
+    EngineName,
+    MessagesColumn,
+    ParseSpecialTokens,
+)
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs.summary import Summary
 
@@ -44,17 +50,12 @@ class TokenizeOptions(BuildOptions):
     pad_token: Annotated[
         str | None, _tokens("Pad with this token. Default: the model's, or EOS.", metavar="TOKEN")
     ] = None
-    parse_special_tokens: Annotated[
-        bool, _tokens("Let a special token's spelling in a document become that token.")
-    ] = False
+    parse_special_tokens: ParseSpecialTokens = False
     dtype: Annotated[
         Literal["auto", "uint16", "int32", "uint32"],
         _tokens("How ids are stored. Default: the format's way."),
     ] = "auto"
-    engine: Annotated[
-        Literal["auto", "reference"],
-        _tokens("'reference' uses only the tokenizers library.", shapes_output=False),
-    ] = "auto"
+    engine: EngineName = "auto"
     chat: Annotated[
         bool, _tokens("Render chats with the model's template, and label the assistant's turns.")
     ] = False
@@ -62,14 +63,8 @@ class TokenizeOptions(BuildOptions):
         PathLike | None,
         _tokens("A Jinja file, or one of the model's named templates.", metavar="FILE|NAME"),
     ] = None
-    chat_date: Annotated[
-        str | None,
-        _tokens("Today, to a chat template. Default: 2024-07-26.", metavar="YYYY-MM-DD"),
-    ] = None
-    messages_column: Annotated[
-        str | None,
-        _tokens("The column with the chat, if it has no usual name.", metavar="NAME"),
-    ] = None
+    chat_date: ChatDate = None
+    messages_column: MessagesColumn = None
     max_length: Annotated[
         int | None, _tokens("Truncate chats to this many tokens. Default: --seq-len.", minimum=1)
     ] = None
