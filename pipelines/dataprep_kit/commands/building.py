@@ -18,7 +18,7 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats import FORMATS
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import progress_for
-from dataprep_kit.jobs.request import Request, Resources
+from dataprep_kit.jobs.request import Request
 from dataprep_kit.stages.by_content import Content, Fingerprint, Sample, Split
 from dataprep_kit.stages.cast import Cast, check_type
 from dataprep_kit.stages.select import Select
@@ -177,7 +177,6 @@ class Pipeline:
             "split": _spelled(self._splits),
             "sample": self._sample,
         }
-        memory = None if options.memory is None else parse_size(options.memory, "--memory")
         (output,) = paths(options.output)
         if not output:
             raise DataprepError("the output's name is empty", "Give -o a folder.")
@@ -188,7 +187,7 @@ class Pipeline:
             format=output_format,
             options=dict(sorted(canonical.items())),
             defaults={o.name: o.default for o in declared if o.default is not MISSING},
-            resources=Resources.choose(options.workers, memory),
+            resources=options.resources(),
             reading=reading,
             max_skipped=_max_skipped(options.max_skipped),
             check_disk=options.check_disk,

@@ -160,7 +160,7 @@ class CacheJobMaker(JobMaker):
         cores = Resources.choose(None, None).workers
         model = encoder.model_spec(max(1, cores // resources.workers) if resources.workers else 0)
         shaping = (padding, spec.parse_special_tokens, model and model.outputs)
-        memory = resources.memory // executor.workers
+        memory = executor.memory
         fill = Fill(
             store=os.path.realpath(self._store_path),
             recipe=recipe_of(spec.digest, model.files.digest if model else None, shaping),

@@ -6,7 +6,10 @@ from functools import partial
 from typing import Annotated, Literal
 
 from dataprep_kit.commands.declaring import Doc, Names, Pairs, PathLike, Size
+from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs.progress import Progress
+from dataprep_kit.jobs.request import Resources
+from dataprep_kit.units import parse_size
 
 _input = partial(Doc, group="Reading")
 _rows = partial(Doc, group="Rows and columns")
@@ -138,7 +141,32 @@ class ArrangeOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
-class BuildOptions(ReadOptions, RowOptions, ArrangeOptions):
+class WorkerOptions:
+    workers: Annotated[
+        int | None, _run("Worker processes; 0 for none. Default: one for each core.", minimum=0)
+    ] = None
+    memory: Annotated[
+        Size | None, _run("Memory to plan for. Default: 3/4 of the machine's.", metavar="SIZE")
+    ] = None
+    executor: Annotated[
+        Literal["local", "ray"], _run("Run on this machine's cores, or as Ray tasks.")
+    ] = "local"
+    ray_address: Annotated[
+        str | None,
+        _run("The cluster to join. Default: RAY_ADDRESS, or a new local one.", metavar="ADDRESS"),
+    ] = None
+
+    def resources(self) -> Resources:
+        memory = None if self.memory is None else parse_size(self.memory, "--memory")
+        if self.executor == "ray":
+            return Resources.on_cluster(self.workers, memory, self.ray_address)
+        if self.ray_address:
+            raise DataprepError("--ray-address is for --executor ray", "Add --executor ray.")
+        return Resources.choose(self.workers, memory)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BuildOptions(ReadOptions, RowOptions, ArrangeOptions, WorkerOptions):
     inputs: Annotated[
         PathLike | Sequence[PathLike],
         Doc("Files, folders, globs, URLs, or - for stdin.", "", "INPUT...", shapes_output=False),
@@ -160,12 +188,6 @@ class BuildOptions(ReadOptions, RowOptions, ArrangeOptions):
     max_skipped: Annotated[
         int | str | None,
         _input("Fail past this many bad records: 100 or 1%.", metavar="N", shapes_output=False),
-    ] = None
-    workers: Annotated[
-        int | None, _run("Worker processes; 0 for none. Default: one for each core.", minimum=0)
-    ] = None
-    memory: Annotated[
-        Size | None, _run("Memory to plan for. Default: 3/4 of the machine's.", metavar="SIZE")
     ] = None
     overwrite: Annotated[bool, _run("Replace an output that was made with other options.")] = False
     dry_run: Annotated[bool, _run("Say what would be done, and write nothing.")] = False

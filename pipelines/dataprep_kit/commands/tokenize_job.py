@@ -72,7 +72,7 @@ class TokenizeJobMaker(JobMaker):
             engine = choice.reference("asked for with --engine")
         else:
             engine = self._chooser.choose(ends.engines, executor)
-        memory = self._pipeline.request.resources.memory // executor.workers
+        memory = executor.memory
         column = self._pipeline.text_column
         stages: list[Stage] = [
             Tokenize(spec, engine.name, column, ends.prefix, ends.suffix, dtype, memory)

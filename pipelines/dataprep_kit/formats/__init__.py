@@ -66,6 +66,7 @@ _TABLE = (
         extensions=(".parquet", ".pq", ".parq"),
         magic=rb"PAR1[\x00-\x1f]",
     ),
+    Format("npy", "npy", writer="NpyWriter"),
     Format("cache", "parquet", writer="ParquetWriter"),  # the row index, which is read as Parquet
     Format(
         "arrow",

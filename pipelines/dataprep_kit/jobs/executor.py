@@ -13,7 +13,7 @@ import subprocess
 import sys
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -21,6 +21,7 @@ from typing import Any, TypeVar
 
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs import worker
+from dataprep_kit.jobs.request import Resources
 
 Call = Callable[[], Any]
 _Result = TypeVar("_Result")
@@ -44,6 +45,7 @@ class Executor(ABC):
     """A call's exception is raised by `collect`. `on_progress` gets what calls report."""
 
     workers = 1
+    memory = 0  # that one call may use
 
     def __init__(self) -> None:
         self.on_progress: Callable[[int], None] = lambda size: None
@@ -80,6 +82,33 @@ class Executor(ABC):
 
     def close(self) -> None:
         self.cancel()
+
+    def use_gpus(self, count: Callable[[], int]) -> int:
+        """Give each worker a GPU of its own, as device 0. Returns how many there are.
+
+        `count` runs on a worker, and says how many its machine has. With none, nothing changes.
+        """
+        return self.gather([count])[0]
+
+    def ordered(self, calls: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
+        """The results of any number of calls, in their order, with few held at a time."""
+        pending, results = enumerate(calls), {}
+        issued = taken = 0
+        try:
+            while True:
+                room = self.has_room and issued - taken < 4 * self.workers
+                if taken in results:
+                    yield results.pop(taken)
+                    taken += 1
+                elif room and (entry := next(pending, None)):
+                    self.submit(*entry)
+                    issued += 1
+                elif taken < issued:
+                    number, results[number] = self.collect()
+                else:
+                    return
+        finally:
+            self.cancel()
 
     def gather(self, calls: Iterable[Callable[[], _Result]]) -> list[_Result]:
         """The results of a few calls, in their order."""
@@ -216,3 +245,9 @@ class LocalProcesses(Executor):
 
     def close(self) -> None:
         self._stop(list(self._processes))
+
+
+def open_executor(resources: Resources) -> Executor:
+    executor = LocalProcesses(resources.workers) if resources.workers else InProcess()
+    executor.memory = resources.memory // executor.workers
+    return executor

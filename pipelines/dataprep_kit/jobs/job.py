@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from dataprep_kit.formats.base import Writer
-from dataprep_kit.output.manifest import Tokens
+from dataprep_kit.output.manifest import Tokens, Vectors
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.stages import Stage
 
@@ -48,6 +48,7 @@ class Job:
     splits: tuple[str, ...] = ()
     arrangement: Arrangement | None = None
     tokens: Tokens | None = None
+    vectors: Vectors | None = None
     libraries: Mapping[str, str] = field(default_factory=dict)
     # For the summary. They may differ between runs that write the same bytes.
     notes: Mapping[str, str] = field(default_factory=dict)

@@ -36,6 +36,8 @@ class Identity:
 class Resources:
     workers: int
     memory: int
+    on_ray: bool = False
+    ray_address: str | None = None
 
     @classmethod
     def choose(cls, workers: int | None, memory: int | None) -> Resources:
@@ -46,6 +48,11 @@ class Resources:
         if capped:
             workers = min(workers, max(1, memory // _WORKER_MEMORY))
         return cls(workers, memory)
+
+    @classmethod
+    def on_cluster(cls, workers: int | None, memory: int | None, address: str | None) -> Resources:
+        """A zero stands for as much as the cluster has."""
+        return cls(workers or 0, memory or 0, True, address)
 
 
 @dataclass(frozen=True, kw_only=True)

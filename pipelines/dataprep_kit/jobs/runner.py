@@ -8,8 +8,10 @@ import shutil
 import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Any
+
+import msgspec
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
@@ -17,11 +19,13 @@ from dataprep_kit.formats import FORMATS, format_by_name
 from dataprep_kit.jobs.request import Identity, JobMaker, Request
 from dataprep_kit.jobs.summary import Summary
 from dataprep_kit.output.manifest import Manifest
+from dataprep_kit.output.origin import ORIGIN, Origin
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
 from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
 from dataprep_kit.storage import store_for
 from dataprep_kit.units import counted, listed
+from dataprep_kit.urls import without_secrets
 from dataprep_kit.version import __version__
 
 
@@ -57,11 +61,11 @@ def _bring_up_to_date(
         output.refresh()
         return _summary(request, inputs, "up to date", manifest, output.state.notes)
 
-    from dataprep_kit.jobs.executor import InProcess, LocalProcesses
+    from dataprep_kit.jobs.executor import open_executor
 
     workers = request.resources.workers
     with ExitStack() as stack:
-        executor = stack.enter_context(closing(LocalProcesses(workers) if workers else InProcess()))
+        executor = stack.enter_context(closing(open_executor(request.resources)))
         executor.on_progress = request.progress.advance
         executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
         if workers and (call := request.head_start()):
@@ -87,12 +91,28 @@ def _bring_up_to_date(
                 output.save_state(claim=None)
             raise
     output.sweep(ASSETS, keep=identity.assets)
+    _save_origin(request, inputs, identity, output.workspace)
     output.save_state(claim=None, request=signature, watched=identity.watched, notes=built.notes)
     status = "written" if built.changed else "up to date"
     summary = _summary(request, inputs, status, built.manifest, built.notes)
     summary.tasks_run, summary.tasks_reused = built.units_run, built.units_reused
     summary.events = built.events
     return summary
+
+
+def _save_origin(
+    request: Request, inputs: Inputs, identity: Identity, workspace: Workspace
+) -> None:
+    given = {name: request.options.get(name) for name in identity.options}
+    origin = Origin(
+        directory=os.getcwd(),
+        output=without_secrets(request.output),
+        inputs=list(map(without_secrets, request.inputs)),
+        files={name: value for name, value in given.items() if isinstance(value, str)},
+        stamps={source.name: source.stamp for source in inputs.sources if not source.once},
+    )
+    with suppress(UnicodeEncodeError):  # a path that is not text: `verify` asks for --source
+        workspace.write(workspace.path(ORIGIN), msgspec.json.encode(origin), durable=False)
 
 
 def _preview(

@@ -61,6 +61,18 @@ class Tokens(msgspec.Struct, frozen=True):
     usual_ends: tuple[tuple[int, ...], tuple[int, ...]] | None = None
 
 
+class Vectors(msgspec.Struct, frozen=True):
+    """The model, and how its vectors are stored."""
+
+    model: str
+    revision: str | None
+    digest: str
+    dimensions: int
+    dtype: str  # as stored: "fp32", "fp16", "int8" or "bits"
+    normalized: bool
+    precision: str  # that the model ran in
+
+
 class Counts(msgspec.Struct):
     rows: int
     tokens: int | None
@@ -98,7 +110,9 @@ class Manifest(msgspec.Struct, kw_only=True):
     options: dict[str, Any]
     libraries: dict[str, str]
     checksum: str = ALGORITHM
+    piece_size: int  # an input's digest is made from those of its pieces
     tokenizer: Tokens | None = None
+    vectors: Vectors | None = None
     columns: list[Column]
     counts: Counts
     inputs: list[Input]

@@ -1,0 +1,1 @@
+"""The checks behind `verify`, and what they report."""
