@@ -4,22 +4,62 @@ import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Annotated
 
 from dataprep_kit.commands.declaring import Doc, PathLike, command, paths
+from dataprep_kit.commands.options import ReadOptions, WorkerOptions
 from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
+from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.jobs.request import Resources
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, Counts, File, Manifest, read_manifest
 from dataprep_kit.storage import is_url, store_for
 
+_checks = partial(Doc, group="Checks")
+_reports = partial(Doc, group="Reports")
 
-@dataclass(frozen=True)
-class VerifyOptions:
-    paths: Annotated[PathLike | Sequence[PathLike], Doc("Output folders.", "", "DIR...")]
-    workers: Annotated[
-        int | None, Doc("Files to check at once. Default: one for each core.", minimum=0)
-    ] = field(default=None, kw_only=True)
+
+@dataclass(frozen=True, kw_only=True)
+class VerifyOptions(ReadOptions, WorkerOptions):
+    paths: Annotated[
+        PathLike | Sequence[PathLike],
+        Doc("Outputs, token files from other tools, or raw data.", "", "PATH..."),
+    ] = field(kw_only=False)
+    deep: Annotated[bool, _checks("Derive an output again from its inputs, and compare.")] = False
+    sample: Annotated[
+        float | str | None,
+        _checks("How much --deep compares: 0.01, 1% or all. Default: a sample.", metavar="SHARE"),
+    ] = None
+    seed: Annotated[int, _checks("Seed for the sample.", minimum=0)] = 0
+    source: Annotated[
+        PathLike | Sequence[PathLike] | None,
+        _checks("An output's inputs, if they have moved.", metavar="INPUT"),
+    ] = None
+    tokenizer: Annotated[
+        PathLike | None, _checks("The tokenizer that the ids must be from.", metavar="NAME|PATH")
+    ] = None
+    model: Annotated[
+        PathLike | None, _checks("The model that the vectors must be from.", metavar="NAME|PATH")
+    ] = None
+    revision: Annotated[
+        str | None, _checks("Their branch, tag or commit on the Hub.", metavar="REF")
+    ] = None
+    device: Annotated[
+        str | None, _checks("Where --deep runs a model: cpu, cuda, ...", metavar="DEVICE")
+    ] = None
+    rules: Annotated[PathLike | None, _checks("Rules that the rows must keep.", metavar="FILE")] = (
+        None
+    )
+    draft_rules: Annotated[
+        PathLike | None, _checks("Write rules that this data keeps.", metavar="FILE")
+    ] = None
+    junit: Annotated[PathLike | None, _reports("Write JUnit XML.", metavar="FILE")] = None
+    html: Annotated[
+        PathLike | None,
+        _reports("Write one page with findings, lengths, shards and samples.", metavar="FILE"),
+    ] = None
+    progress: bool | Progress = False
 
 
 @dataclass(frozen=True)
