@@ -105,7 +105,7 @@ class Build:
             if self.request.check_disk:
                 check_disk(self.output, sum(b.size for r in reckoning.receipts for b in r.blocks))
             if job.tokens:  # new workers start on demand, without a tokenizer in their memory
-                self.executor.close()
+                self.executor.restart()
             try:
                 final, every = arrange(
                     job, reckoning, self.output, self.executor, self.request.progress

@@ -38,6 +38,7 @@ class Resources:
     memory: int
     on_ray: bool = False
     ray_address: str | None = None
+    task_memory: int = _WORKER_MEMORY  # what one task needs at the least
 
     @classmethod
     def choose(cls, workers: int | None, memory: int | None) -> Resources:

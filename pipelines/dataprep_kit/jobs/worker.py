@@ -15,6 +15,16 @@ from dataprep_kit.errors import DataprepError, explaining_system_errors
 
 RETURNED, RAISED, PROGRESSED = range(3)
 PROGRESS: ContextVar[Callable[[int], None]] = ContextVar("progress", default=lambda size: None)
+# The cores are shared out by process, so no library may start a pool of its own.
+ONE_THREAD = dict.fromkeys(
+    ("RAYON_NUM_THREADS", "FASTOKENS_BPE_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1"
+) | {"TOKENIZERS_PARALLELISM": "false"}
+# One allocator for all libraries, which reuses a task's buffers for the next.
+ALLOCATION = {
+    "ARROW_DEFAULT_MEMORY_POOL": "system",
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
 _PR_SET_PDEATHSIG = 1
 
 
@@ -23,21 +33,34 @@ class StartOver(Exception):
 
 
 def main() -> None:
-    connection = Connection(int(sys.argv[1]))
+    first, *others = (Connection(int(number)) for number in sys.argv[1].split(","))
     _die_with(int(sys.argv[2]))
-    PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
+    prepare()
+    for connection in others:
+        threading.Thread(target=_serve, args=(connection,), daemon=True).start()
+    _serve(first)
+
+
+def prepare() -> None:
     _import_arrow_alone()
     # Records are trees, so collecting cycles among millions of them is wasted time.
     gc.freeze()
     gc.set_threshold(200_000)
+
+
+def _serve(connection: Connection) -> None:
+    PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
     try:
         while True:
-            connection.send(_outcome(connection.recv()))
+            connection.send(outcome(connection.recv()))
     except (EOFError, ConnectionError):
         os._exit(0)
+    except BaseException:  # a thread that ended alone would leave the driver waiting
+        traceback.print_exc()
+        os._exit(1)
 
 
-def _outcome(call: Callable[[], object]) -> tuple[int, object]:
+def outcome(call: Callable[[], object]) -> tuple[int, object]:
     try:
         with explaining_system_errors():
             return RETURNED, call()

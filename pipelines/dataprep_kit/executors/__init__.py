@@ -1,0 +1,1 @@
+"""Running calls in no particular order: in this process, on local workers, or as Ray tasks."""

@@ -1,0 +1,191 @@
+"""Calls as plain Ray tasks. Only calls and their receipts pass through Ray."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import time
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors import ray_worker
+from dataprep_kit.executors.ray_cluster import Node, connected, working_nodes
+from dataprep_kit.jobs import worker
+from dataprep_kit.jobs.executor import Call, Executor
+from dataprep_kit.jobs.request import Resources
+from dataprep_kit.output.workspace import SCRATCH, Workspace
+from dataprep_kit.units import format_size
+
+# Nodes are taken away without notice, so a task gets more tries than on one machine.
+_RETRIES = 7
+_GPU_RETRIES = _RETRIES + 16  # each idle worker that holds another GPU costs one
+_CHECK_SECONDS = 300
+_RECOUNT_SECONDS = 5
+_EMPTY_SECONDS = 900  # how long an autoscaler gets to bring a node
+_NODES_NAMED = 5
+
+
+class RayTasks(Executor):
+    shares_a_machine = False
+
+    def __init__(self, resources: Resources) -> None:
+        super().__init__(1, resources.task_memory)
+        self._resources = resources
+        self._driver = ray_worker.Driver(ray_worker.versions(), os.getcwd())
+        self._running: dict[Any, Any] = {}  # each task's tag, by its reference
+        self._finished: SimpleQueue[tuple[Any, Any]] = SimpleQueue()
+        self._on_gpus = False
+        self._nodes: list[Node] = []
+        self._counted_at = self._seen_at = time.monotonic()
+        with ExitStack() as stack:
+            self._ray = stack.enter_context(connected(resources))
+            self._count()
+            if self._nodes:
+                self.memory = self._memory_for_each(lambda node: node.cpus)
+            self._plain = self._with_model = self._declared(ray_worker.run_call)
+            self._connection = stack.pop_all()
+
+    def _memory_for_each(self, slots: Callable[[Node], int]) -> int:
+        """The share of the poorest node, or what a task needs if that is more."""
+        nodes, needed = list(filter(slots, self._nodes)), self._resources.task_memory
+        if (most := max(node.memory for node in nodes)) < needed:
+            cause = f"a task needs {format_size(needed)}, and no node has over {format_size(most)}"
+            raise DataprepError(cause, "Use larger nodes, or lower --shard-size.")
+        allowed = self._resources.memory or most
+        return max(needed, min(min(node.memory, allowed) // slots(node) for node in nodes))
+
+    def _declared(self, function: Callable[..., Any], **changes: Any) -> Any:
+        # Ray keeps a pool of workers for each environment, so those on GPUs stay apart.
+        pool = {"DATAPREP_WORKER": "gpu" if changes.get("num_gpus") else "cpu"}
+        settings = {
+            "num_cpus": 1,
+            "memory": self.memory,
+            "max_retries": _RETRIES,
+            "max_calls": 0,  # or a worker on a GPU would load its model for each task
+            "runtime_env": {"env_vars": worker.ALLOCATION | worker.ONE_THREAD | pool},
+        }
+        return self._ray.remote(**settings | changes)(function)
+
+    def _count(self) -> None:
+        """Follow the cluster as it grows and shrinks."""
+        self._nodes, self._counted_at = working_nodes(self._ray), time.monotonic()
+        allowed = self._resources.memory
+        most = max(1, allowed // self._resources.task_memory) if allowed else None
+        slots = [node.gpus if self._on_gpus else node.cpus for node in self._nodes]
+        total = sum(min(count, most or count) for count in slots)
+        self.workers = max(1, min(total, self._resources.workers or total))
+        # Tasks that wait keep workers busy, and tell an autoscaler to add nodes.
+        self._most_running = self.workers * (2 if self.workers >= sum(slots) else 1)
+        self._most_running = min(self._most_running, self._resources.workers or self._most_running)
+        if total:
+            self._seen_at = self._counted_at
+        elif self._counted_at - self._seen_at > _EMPTY_SECONDS:
+            cause = f"the cluster has had no working node for {_EMPTY_SECONDS // 60} minutes"
+            raise DataprepError(cause, "Add a node; the same command resumes.")
+
+    def use_gpus(self, count: Callable[[], int]) -> int:
+        if any(node.gpus for node in self._nodes) and not self._on_gpus:
+            self._on_gpus = True
+            # The rest is left for the tasks that join shards.
+            self.memory = self._memory_for_each(lambda node: 2 * node.gpus)
+            self._with_model = self._declared(
+                ray_worker.run_call, num_gpus=1, max_retries=_GPU_RETRIES
+            )
+            self._count()
+        return self.workers if self._on_gpus else 0
+
+    def check_reach(self, sizes: Mapping[str, int | None], workspace: Workspace | None) -> None:
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        mark = workspace and workspace.path(SCRATCH, f"mark-{os.urandom(8).hex()}")
+        if workspace and mark:
+            workspace.write(mark, ray_worker.MARK, durable=True)
+        check = self._declared(ray_worker.check_node, num_cpus=0, memory=None)
+        shared = self._ray.put(dict(sizes))
+        asked = {
+            node: check.options(
+                scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
+            ).remote(self._driver, shared, mark)
+            for node in self._nodes
+        }
+        deadline = time.monotonic() + _CHECK_SECONDS
+        answers = {node: self._answer(task, deadline) for node, task in asked.items()}
+        self._count()  # a node that died meanwhile is no fault
+        faults = [
+            f"node {n.name} {', and '.join(answers[n])}" for n in self._nodes if answers.get(n)
+        ]
+        if faults:
+            more = len(faults) - _NODES_NAMED
+            cause = "; ".join(faults[:_NODES_NAMED]) + f"; and {more:,} more nodes" * (more > 0)
+            fix = (
+                "Every node needs the same installation, and the inputs and the output at the "
+                "same paths: on a shared disk, or on S3 with credentials of its own."
+            )
+            raise DataprepError(cause, fix)
+
+    def _answer(self, task: Any, deadline: float) -> list[str]:
+        try:
+            return list(self._ray.get(task, timeout=max(0.01, deadline - time.monotonic())))
+        except self._ray.exceptions.GetTimeoutError:
+            return [f"did not answer in {_CHECK_SECONDS} seconds"]
+        except self._ray.exceptions.RayError as error:
+            return [f"cannot run dataprep ({_gist(error)})"]
+
+    @property
+    def has_room(self) -> bool:
+        return not self._waiting and len(self._running) < self._most_running
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._waiting or self._running)
+
+    def submit(self, tag: Any, call: Call, needs_model: bool = True) -> None:
+        super().submit(tag, call, needs_model)
+        self._dispatch()
+
+    def _dispatch(self) -> None:
+        while self._waiting and len(self._running) < self._most_running:
+            assignment = self._waiting.popleft()
+            function = self._with_model if assignment.needs_model else self._plain
+            task = function.remote(self._driver, pickle.dumps(assignment.call))
+            self._running[task] = assignment.tag
+            # `ray.wait` would go through every running task for each one that ends.
+            task.future().add_done_callback(lambda end, task=task: self._finished.put((task, end)))
+
+    def collect(self) -> tuple[Any, Any]:
+        task = None
+        while task not in self._running:  # those that were cancelled end too
+            if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
+                self._count()
+            with suppress(Empty):
+                task, end = self._finished.get(timeout=_RECOUNT_SECONDS)
+        tag = self._running.pop(task)
+        try:
+            kind, value, progress = end.result()
+        except self._ray.exceptions.RayError as error:
+            fix = "If memory ran out, use fewer --workers. The same command resumes."
+            raise DataprepError(f"Ray gave up on a task ({_gist(error)})", fix) from None
+        if kind == worker.RAISED:
+            raise value
+        self._dispatch()
+        if progress:
+            self.on_progress(progress)
+        return tag, value
+
+    def cancel(self) -> None:
+        super().cancel()
+        while self._running:
+            self._ray.cancel(self._running.popitem()[0], force=True)
+
+    def close(self) -> None:
+        with self._connection:
+            self.cancel()
+
+
+def _gist(error: Exception) -> str:
+    """Ray's errors end with a traceback's last line, or begin with a sentence of their own."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return f"{lines[-1] if 'Traceback' in str(error) else lines[0]:.300}"

@@ -1,0 +1,106 @@
+"""What runs on a Ray worker: a call, or the check that its node can take part."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+
+from dataprep_kit.errors import DataprepError, explaining_system_errors
+from dataprep_kit.jobs import worker
+from dataprep_kit.storage import store_for, writable_store
+from dataprep_kit.units import counted
+from dataprep_kit.urls import without_secrets
+from dataprep_kit.version import __version__, installed_version
+
+# Those whose version can change the bytes that are written.
+_LIBRARIES = ("pyarrow", "tokenizers", "fastokens", "nanotoken", "isal", "backports.zstd")
+_WORTH_A_LISTING = 20
+MARK = b"written by the driver"
+
+
+@cache
+def versions() -> dict[str, str]:
+    return {"dataprep": __version__} | {n: installed_version(n) or "absent" for n in _LIBRARIES}
+
+
+@dataclass(frozen=True)
+class Driver:
+    """What a worker must have in common with it."""
+
+    versions: Mapping[str, str]
+    directory: str
+
+    def differences(self) -> list[str]:
+        return [
+            f"has {name} {versions().get(name)}, where the driver has {version}"
+            for name, version in self.versions.items()
+            if versions().get(name) != version
+        ]
+
+
+def run_call(driver: Driver, call: bytes) -> tuple[int, object, int]:
+    """As `worker.outcome`, and the progress made. Nothing is raised, so Ray retries only deaths."""
+    if differences := driver.differences():  # a node that joined after the check
+        fix = "Install the same versions on every node; the same command resumes."
+        return worker.RAISED, DataprepError(f"a node {differences[0]}", fix), 0
+    _settle_in(driver.directory)
+    if _first_gpu() != os.environ.get("CUDA_VISIBLE_DEVICES"):
+        os._exit(0)  # CUDA cannot follow Ray to another GPU, so Ray must start another worker
+    progress: list[int] = []
+    worker.PROGRESS.set(progress.append)
+    kind, value = worker.outcome(lambda: pickle.loads(call)())
+    return kind, value, sum(progress)
+
+
+@cache
+def _settle_in(directory: str) -> None:
+    with suppress(OSError):  # it matters only to relative paths, and those are checked
+        os.chdir(directory)
+    worker.prepare()
+
+
+@cache
+def _first_gpu() -> str | None:
+    return os.environ.get("CUDA_VISIBLE_DEVICES")
+
+
+def check_node(driver: Driver, sizes: Mapping[str, int | None], mark: str | None) -> list[str]:
+    """What is wrong here. `sizes` has the files to read, and `mark` lies in the output."""
+    if differences := driver.differences():
+        return differences
+    _settle_in(driver.directory)
+    faults = []
+    try:
+        with explaining_system_errors():
+            if unseen := list(_unseen(sizes)):
+                others = f" and {counted(len(unseen) - 1, 'other input')}" * (len(unseen) > 1)
+                faults.append(f"does not see {without_secrets(unseen[0])}{others}")
+            if mark is not None and store_for(mark).read(mark) != MARK:
+                faults.append("does not see the output folder")
+            elif mark is not None:
+                name, scratch = f"{mark}-{os.urandom(8).hex()}", os.path.dirname(mark)
+                with writable_store(mark).create(name, scratch, durable=False) as sink:
+                    sink.write(MARK)
+    except DataprepError as error:
+        faults.append(f"cannot use {error.place or 'the files'} ({error.cause})")
+    return faults
+
+
+def _unseen(sizes: Mapping[str, int | None]) -> Iterator[str]:
+    """Paths that are missing here, or hold something of another size."""
+    folders = defaultdict(list)
+    for path in sizes:
+        folders[os.path.dirname(path)].append(path)
+    for folder, paths in folders.items():
+        store = store_for(paths[0])
+        many = len(paths) > _WORTH_A_LISTING and not folder.startswith("http")
+        listed = {info.path: info for info in store.children(folder or ".")} if many else {}
+        for path in paths:
+            info = listed.get(path) or store.info(path)
+            if info is None or sizes[path] not in (None, info.size):
+                yield path
