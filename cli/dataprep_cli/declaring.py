@@ -105,7 +105,7 @@ def _parameter(option: Option) -> inspect.Parameter:
     kinds = (option.kind, *get_args(option.kind))
     many = any(get_origin(kind) is Sequence for kind in kinds)
     kind: Any = list[str] if many else str if str in kinds else bool if bool in kinds else int
-    if option.choices:
+    if option.choices and not doc.or_plugin:
         kind = Literal.__getitem__(option.choices)
     if option.default is None:
         kind = kind | None
@@ -113,6 +113,8 @@ def _parameter(option: Option) -> inspect.Parameter:
         "help": doc.help,
         "metavar": doc.metavar or ("N" if int in kinds else None),
     }
+    if doc.or_plugin:
+        shared["metavar"] = f"[{'|'.join(option.choices)}|MODULE:FUNCTION]"
     if option.positional and option.name != "output":
         shared["metavar"] = (doc.metavar or option.name).removesuffix("...")  # Typer adds the dots
         details = typer.Argument(**shared)

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.commands.declaring import names, options_of
 from dataprep_kit.errors import DataprepError, missing_extra
-from dataprep_kit.formats import FORMATS
+from dataprep_kit.formats import FORMATS, PLUGIN
 from dataprep_kit.formats.base import LABEL_COLUMN
+from dataprep_kit.plugins.source import names_plugin
 from dataprep_kit.version import installed_version
 
 if TYPE_CHECKING:
@@ -82,4 +83,5 @@ def date_of(options: TokenizeOptions) -> datetime:
 
 
 def _holds_labels(name: str) -> bool:
+    name = PLUGIN if names_plugin(name) else name
     return name in FORMATS and FORMATS[name].writer_class(tokens=True).holds_labels

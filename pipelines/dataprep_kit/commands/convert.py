@@ -23,8 +23,11 @@ class ConvertOptions(BuildOptions):
             "nanotron",
             "llmc",
         ]
+        | str
         | None,
-        Doc("What to write. Default: parquet, or jsonl for -o - (stdout).", "Output"),
+        Doc(
+            "What to write. Default: parquet, or jsonl for -o - (stdout).", "Output", or_plugin=True
+        ),
     ] = None
     escape_formulas: Annotated[
         bool, Doc("Put ' before CSV cells that a spreadsheet would run as formulas.", "Output")

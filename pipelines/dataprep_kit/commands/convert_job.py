@@ -51,6 +51,9 @@ def to_folder(options: ConvertOptions) -> Summary:
     # What the input is decides which options make sense, so it is found first.
     found = find_inputs(paths(options.inputs), paths(options.output)[0], bool(options.input_format))
     if inputs := token_inputs(options, output_format, found.sources):
+        if options.stage:
+            fix = "Give it to `tokenize`, or write a plain table with --format arrow."
+            raise DataprepError("--stage cannot run between two formats of tokens", fix)
         return convert_tokens(options, output_format, inputs, found)
     if options.dtype != "auto":
         fix = "Use --cast to change a column's type."

@@ -29,6 +29,7 @@ class Doc:
     shapes_output: bool = True
     minimum: int | None = None
     maximum: int | None = None
+    or_plugin: bool = False  # MODULE:FUNCTION will do too, besides its choices
 
 
 class Option(NamedTuple):
@@ -46,6 +47,9 @@ class Option(NamedTuple):
     def choices(self) -> tuple[str, ...]:
         kinds = (self.kind, *get_args(self.kind))
         return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
+
+    def allows(self, choice: object) -> bool:
+        return choice in self.choices or (self.doc.or_plugin and ":" in str(choice))
 
 
 def options_of(declaration: Any) -> list[Option]:
@@ -84,8 +88,8 @@ def command(
 def _check(option: Option, value: Any) -> None:
     if value is None and option.default is not MISSING:
         return
-    if option.choices and value not in option.choices:
-        fix = f"Use one of: {', '.join(option.choices)}."
+    if option.choices and not option.allows(value):
+        fix = f"Use one of: {', '.join(option.choices)}{', or MODULE:FUNCTION' * option.doc.or_plugin}."
         raise DataprepError(f"{option.flag} cannot be {value!r}", fix)
     low, high = option.doc.minimum, option.doc.maximum
     if low is not None and (type(value) is not int or value < low or value > (high or value)):

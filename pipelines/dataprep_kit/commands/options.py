@@ -39,7 +39,10 @@ MessagesColumn = Annotated[
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     input_format: Annotated[
-        str | None, _input("Read every input as this format, whatever its name.", metavar="NAME")
+        str | None,
+        _input(
+            "Read every input as this format, or with your own MODULE:FUNCTION.", metavar="NAME"
+        ),
     ] = None
     text_unit: Annotated[
         Literal["file", "line", "paragraph"], _input("What one document is in a text file.")
@@ -72,6 +75,10 @@ class ReadOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions:
+    stage: Annotated[
+        str | Sequence[str] | None,
+        _rows("Pass the rows through your own function first.", metavar="MODULE:FUNCTION"),
+    ] = None
     text_column: Annotated[
         str, _rows("The column, or nested field like meta.body, with the text.", metavar="NAME")
     ] = "text"

@@ -6,6 +6,7 @@ from dataprep_kit.commands.declaring import names
 from dataprep_kit.commands.options import ReadOptions
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats import FORMATS
+from dataprep_kit.plugins.source import find_plugin, names_plugin
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.units import parse_size
 
@@ -14,14 +15,18 @@ _LARGEST_RECORD = 1 << 30  # Arrow's strings and lists have 32-bit offsets
 
 def read_settings(options: ReadOptions) -> ReadSettings:
     readable = [name for name, entry in FORMATS.items() if entry.reader]
-    if options.input_format not in (None, *readable):
+    plugin = None
+    if names_plugin(options.input_format):
+        plugin = find_plugin(options.input_format, "--input-format")
+    elif options.input_format not in (None, *readable):
         cause = f"--input-format cannot be {options.input_format!r}"
-        raise DataprepError(cause, f"Use one of: {', '.join(readable)}.")
+        raise DataprepError(cause, f"Use one of: {', '.join(readable)}, or MODULE:FUNCTION.")
     record_size = parse_size(options.max_record_size, "--max-record-size")
     if record_size > _LARGEST_RECORD:
         raise DataprepError("--max-record-size cannot be past 1GiB", "Split such records first.")
     return ReadSettings(
         input_format=options.input_format,
+        plugin=plugin,
         text_unit=options.text_unit,
         encoding=options.encoding and _encoding(options.encoding),
         replace_invalid=options.replace_invalid,

@@ -26,8 +26,8 @@ class TokenizeOptions(BuildOptions):
         PathLike, Doc("A model on the Hub, a folder or a tokenizer.json.", metavar="NAME|PATH")
     ]
     format: Annotated[
-        Literal["megatron", "parquet", "hf", "mds", "webdataset", "nanotron", "llmc"],
-        Doc("What to write.", "Output"),
+        Literal["megatron", "parquet", "hf", "mds", "webdataset", "nanotron", "llmc"] | str,
+        Doc("What to write.", "Output", or_plugin=True),
     ] = "megatron"
     revision: Annotated[
         str | None,

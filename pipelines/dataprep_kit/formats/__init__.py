@@ -46,6 +46,9 @@ class Format:
         return writer
 
 
+# What a manifest calls a user's own format. It has no reader, so a manifest never starts code.
+PLUGIN = "plugin"
+PLUGIN_INPUT = Format(PLUGIN, "plugin", "PluginReader")
 _TABLE = (
     Format(
         "jsonl",
@@ -67,6 +70,7 @@ _TABLE = (
         magic=rb"PAR1[\x00-\x1f]",
     ),
     Format("npy", "npy", writer="NpyWriter"),
+    Format(PLUGIN, "plugin", writer="PluginWriter"),
     Format("cache", "parquet", writer="ParquetWriter"),  # the row index, which is read as Parquet
     Format(
         "arrow",

@@ -194,14 +194,21 @@ def _checked_options(request: Request, identity: Identity, output: Output) -> di
 
 
 def _compared(value: Any) -> Any:
-    """A file is the same if its content is, whatever it is called."""
+    """A file is the same if its content is, whatever it is called.
+
+    A plugin is the same if its name is: like an input, it is edited and the output redone.
+    """
+    if isinstance(value, list):
+        return list(map(_compared, value))
+    if isinstance(value, dict) and "plugin" in value:
+        return value["plugin"]
     return value["digest"] if isinstance(value, dict) and "digest" in value else value
 
 
 def _shown(value: Any) -> str:
-    if isinstance(value, dict) and "digest" in value:
+    if isinstance(value, dict) and "name" in value:
         return f"{value['name']} (content {value['digest'][:8]})"
-    return "not given" if value in (None, []) else json.dumps(value, ensure_ascii=False)
+    return "not given" if value in (None, []) else json.dumps(_compared(value), ensure_ascii=False)
 
 
 def _summary(

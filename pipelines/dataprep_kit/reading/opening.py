@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import IO, NamedTuple
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
-from dataprep_kit.formats import FORMATS, Format, format_by_name, named_compressed
+from dataprep_kit.formats import FORMATS, PLUGIN_INPUT, Format, format_by_name, named_compressed
 from dataprep_kit.formats.base import InputFile, Reader
 from dataprep_kit.reading.compression import codec_of, decompressed
 from dataprep_kit.reading.decoding import as_utf8
@@ -56,7 +56,7 @@ def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[O
     with ExitStack() as stack:
         with naming(source):
             head, stream = peeked(raw, _HEAD)
-            entry = _headless_format(source)
+            entry = None if settings.plugin else _headless_format(source)
             codec = None if entry else codec_of(head)
             if codec:
                 head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
@@ -89,6 +89,8 @@ def _binary_format(source: Source, head: bytes, settings: ReadSettings) -> Forma
     """Content outranks the name."""
     if not head:
         return None
+    if settings.plugin:
+        return PLUGIN_INPUT
     for start, cause, fix in _NOT_READ:
         if head.startswith(start):
             raise bad_data(cause, fix)

@@ -1,14 +1,21 @@
 """How input is read, and which columns of it a job needs."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from dataprep_kit.units import MB
+
+if TYPE_CHECKING:
+    from dataprep_kit.plugins.source import Plugin
 
 
 @dataclass(frozen=True)
 class ReadSettings:
     input_format: str | None = None
+    plugin: Plugin | None = None  # the user's own reader, if `input_format` names one
     text_unit: str = "file"
     encoding: str | None = None
     replace_invalid: bool = False

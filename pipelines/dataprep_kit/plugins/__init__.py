@@ -1,0 +1,1 @@
+"""Users' own stages and formats: finding their source, and running it."""
