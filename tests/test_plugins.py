@@ -184,7 +184,7 @@ def test_a_reader_may_seek_and_return_one_table(tmp_path):
     with zipfile.ZipFile("in.zip", "w") as archive:
         archive.writestr("inner", "")
     assert read("in.zip", tmp_path, input_format="mine:read").to_pylist() == [{"n": "inner"}]
-    assert dataprep_kit.inspect("in.zip", input_format="mine:read").rows == 1
+    assert dataprep_kit.inspect("in.zip", input_format="mine:read").rows.value == 1
 
 
 def test_writing_packed_tokens(small_tokenizer, tmp_path):

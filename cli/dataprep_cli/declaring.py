@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import MISSING, asdict, dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
@@ -103,8 +103,7 @@ def _print_json(value: dict[str, Any]) -> None:
 def _parameter(option: Option) -> inspect.Parameter:
     doc = option.doc
     kinds = (option.kind, *get_args(option.kind))
-    many = any(get_origin(kind) is Sequence for kind in kinds)
-    kind: Any = list[str] if many else str if str in kinds else bool if bool in kinds else int
+    kind: Any = list[str] if option.repeats else option.value_type
     if option.choices and not doc.or_plugin:
         kind = Literal.__getitem__(option.choices)
     if option.default is None:
@@ -114,7 +113,7 @@ def _parameter(option: Option) -> inspect.Parameter:
         "metavar": doc.metavar or ("N" if int in kinds else None),
     }
     if doc.or_plugin:
-        shared["metavar"] = f"[{'|'.join(option.choices)}|MODULE:FUNCTION]"
+        shared["metavar"] = f"[{'|'.join(option.shown_choices)}]"
     if option.positional and option.name != "output":
         shared["metavar"] = (doc.metavar or option.name).removesuffix("...")  # Typer adds the dots
         details = typer.Argument(**shared)

@@ -48,6 +48,23 @@ class Option(NamedTuple):
         kinds = (self.kind, *get_args(self.kind))
         return next((get_args(kind) for kind in kinds if get_origin(kind) is Literal), ())
 
+    @property
+    def shown_choices(self) -> tuple[str, ...]:
+        return self.choices + ("MODULE:FUNCTION",) * self.doc.or_plugin
+
+    @property
+    def value_type(self) -> type:
+        """What one value is, when it is typed on a command line or in a recipe."""
+        kinds = (self.kind, *get_args(self.kind))
+        return str if str in kinds or self.choices else bool if bool in kinds else int
+
+    @property
+    def repeats(self) -> bool:
+        return self.takes(Sequence)
+
+    def takes(self, generic: type) -> bool:
+        return any(get_origin(kind) is generic for kind in (self.kind, *get_args(self.kind)))
+
     def allows(self, choice: object) -> bool:
         return choice in self.choices or (self.doc.or_plugin and ":" in str(choice))
 
@@ -71,7 +88,7 @@ def command(
         def call(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result:
             options = declaration(*args, **kwargs)
             for option in options_of(options):
-                _check(option, getattr(options, option.name))
+                check_value(option, getattr(options, option.name))
             with explaining_system_errors():
                 return function(options)
 
@@ -85,11 +102,11 @@ def command(
     return decorate
 
 
-def _check(option: Option, value: Any) -> None:
+def check_value(option: Option, value: Any) -> None:
     if value is None and option.default is not MISSING:
         return
     if option.choices and not option.allows(value):
-        fix = f"Use one of: {', '.join(option.choices)}{', or MODULE:FUNCTION' * option.doc.or_plugin}."
+        fix = f"Use one of: {', '.join(option.shown_choices)}."
         raise DataprepError(f"{option.flag} cannot be {value!r}", fix)
     low, high = option.doc.minimum, option.doc.maximum
     if low is not None and (type(value) is not int or value < low or value > (high or value)):
