@@ -9,6 +9,8 @@ _URL = re.compile(
     r"(?P<rest>.*)",
     re.IGNORECASE | re.DOTALL,
 )
+# Off the web, "?" and "#" may be part of a name or a glob. A query shows by its "=".
+_QUERY = re.compile(r"[?#](?=[^/=?#]*=)")
 _URL_IN_TEXT = re.compile(r"""\b[a-z][a-z0-9+.-]{1,20}://[^\s'"]+""", re.IGNORECASE)
 _HEADER_VALUE = re.compile(r"""\b(Bearer|Basic) [^'"]+""")
 
@@ -18,7 +20,8 @@ def without_secrets(path: str) -> str:
     match = _URL.match(path)
     if match is None or match["scheme"] == "hf://":  # there, "@" and "?" are part of the path
         return path
-    return match["scheme"] + re.split("[?#]", match["rest"], maxsplit=1)[0]
+    query = "[?#]" if match["scheme"].lower().startswith("http") else _QUERY
+    return match["scheme"] + re.split(query, match["rest"], maxsplit=1)[0]
 
 
 def described(error: BaseException, url: str = "") -> str:

@@ -1,5 +1,6 @@
 """Which content each task had when it was last read, so that untouched files are not read again."""
 
+import time
 from contextlib import suppress
 
 import msgspec
@@ -11,6 +12,10 @@ from dataprep_kit.reading.tasks import Task
 
 _FILE = "shortcuts-1.jsonl"
 _LINE = msgspec.json.Decoder(tuple[str, list[str]])
+# Object stores cannot append, so the file is written whole, and seldom. What a crash loses is
+# read and hashed again, but not processed again.
+_LEAST_PAUSE = 5  # seconds
+_PAUSE_PER_SECOND_SPENT = 50
 
 
 class Shortcuts:
@@ -20,8 +25,9 @@ class Shortcuts:
         self._path = workspace.path(_FILE)
         self._known: dict[str, list[str]] = {}
         self._used: set[str] = set()
+        self._due = time.monotonic() + _LEAST_PAUSE
         for line in (workspace.store.read(self._path) or b"").split():
-            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a crash
+            with suppress(msgspec.DecodeError, UnicodeDecodeError):  # torn by a power cut
                 key, self._known[key] = _LINE.decode(line)
 
     def _key(self, task: Task) -> str:
@@ -36,9 +42,18 @@ class Shortcuts:
         key = self._key(task)
         if self._known.get(key) != contents:
             self._known[key] = contents
-            self._workspace.store.append(self._path, b"\n" + msgspec.json.encode((key, contents)))
+            if time.monotonic() >= self._due:
+                self._save()
 
     def compact(self) -> None:
         """Keep only what this run used."""
-        used = [item for item in self._known.items() if item[0] in self._used]
-        self._workspace.write(self._path, msgspec.json.Encoder().encode_lines(used), durable=False)
+        self._known = {key: known for key, known in self._known.items() if key in self._used}
+        self._save()
+
+    def _save(self) -> None:
+        started = time.monotonic()
+        with self._workspace.create(self._path, durable=False) as sink:
+            for item in self._known.items():
+                sink.write(msgspec.json.encode(item) + b"\n")
+        now = time.monotonic()
+        self._due = now + max(_LEAST_PAUSE, _PAUSE_PER_SECOND_SPENT * (now - started))

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import Any
 
 import msgspec
 
 from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.output.holdings import Holdings
 from dataprep_kit.output.manifest import MANIFEST, STATE, File, Manifest, read_manifest
 from dataprep_kit.output.workspace import FOLDERS, RECEIPTS, SCRATCH, SPILL, STAGED, Workspace
+from dataprep_kit.storage import FileInfo, stamps_of
 
 _STATE_VERSION = 1
 
@@ -35,8 +38,19 @@ class Output:
         self.folder = folder
         self.workspace = Workspace(folder)
         self._store = self.workspace.store
-        self._held: dict[str, str] | None = None
-        self.state = self._read_state()
+        self._confirm_lock: Callable[[], None] = lambda: None
+        self._manifest: list[Manifest | None] = []  # once it is read
+        self._owns_listed = False  # whether `state.owned` has the names in the manifest
+
+    @cached_property
+    def state(self) -> State:
+        try:
+            data = self._store.read(self.workspace.path(STATE)) or b"{}"
+            state = msgspec.json.decode(data, type=State)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return State()
+        inside = all(not os.path.isabs(n) and ".." not in n.split("/") for n in state.owned)
+        return state if state.version == _STATE_VERSION and inside else State()
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -47,36 +61,35 @@ class Output:
             self._store.make_folder(self.workspace.path(name))
         with ExitStack() as stack:
             try:
-                stack.enter_context(self._store.lock(self.workspace.path("lock")))
+                lock = self._store.lock(self.workspace.path("lock"))
+                self._confirm_lock = stack.enter_context(lock)
             except BlockingIOError:
                 fix = "Wait for it, or write to another folder."
                 cause = "another dataprep run holds its lock"
                 raise DataprepError(cause, fix, Place(self.folder)) from None
-            self.state = self._read_state()
+            vars(self).pop("state", None)  # what was read without the lock may be old
+            self._manifest, self._owns_listed = [], False
             self._disown_replaced()
-            self.sweep(SCRATCH)
-            stack.callback(self.sweep, SCRATCH)
-            yield
+            scratch = self.workspace.path(SCRATCH)
+            self._store.clear_scratch(scratch)
+            try:
+                yield
+            except BaseException:
+                with suppress(DataprepError):  # the first error says more
+                    self._store.clear_scratch(scratch)
+                raise
+            self._store.clear_scratch(scratch)
 
     def _disown_replaced(self) -> None:
         """If someone took a finished output away, other content under its names is theirs."""
-        if self.state.request and not self._store.info(self._path(MANIFEST)):
-            recorded = [(name, known[1]) for name, known in self.state.owned.items() if known]
-            kept = [name for name, digest in recorded if self._digest(name) == digest]
+        if self.state.request and not self._store.stamp(self._path(MANIFEST)):
+            recorded = {name: known[1] for name, known in self.state.owned.items() if known}
+            kept = [name for name, digest in self._digests(recorded) if digest == recorded[name]]
             self.save_state(owned={name: self.state.owned[name] for name in kept}, request=None)
 
     def first_owned(self, names: Collection[str]) -> str | None:
         published = self._published() if names else {}
         return next((name for name in names if name in published), None)
-
-    def _read_state(self) -> State:
-        try:
-            data = self._store.read(self.workspace.path(STATE)) or b"{}"
-            state = msgspec.json.decode(data, type=State)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return State()
-        inside = all(not os.path.isabs(n) and ".." not in n.split("/") for n in state.owned)
-        return state if state.version == _STATE_VERSION and inside else State()
 
     def save_state(self, **changes: Any) -> None:
         self.state = msgspec.structs.replace(self.state, **changes)
@@ -88,24 +101,23 @@ class Output:
 
     def manifest(self) -> Manifest | None:
         """The published manifest. One of ours that was damaged counts as none, and is redone."""
-        try:
-            return read_manifest(self.folder)
-        except DataprepError as error:
-            if MANIFEST in self.state.owned and error.exit_code == 1:
-                return None
-            raise
+        if not self._manifest:
+            try:
+                self._manifest = [read_manifest(self.folder)]
+            except DataprepError as error:
+                if MANIFEST not in self.state.owned or error.exit_code != 1:
+                    raise
+                self._manifest = [None]
+        return self._manifest[0]
 
     def is_fresh(self, request: str) -> bool:
         """Whether this very request made the output, and nothing has been touched since."""
         state = self.state
-        return (
-            state.request == request
-            and all(self._store.stamp(path) == stamp for path, stamp in state.watched.items())
-            and all(
-                known is not None and self._digest(name) == known[1]
-                for name, known in state.owned.items()
-            )
-        )
+        if state.request != request or [*stamps_of(state.watched)] != [*state.watched.values()]:
+            return False
+        recorded = [known and known[1] for known in state.owned.values()]
+        found = (digest for _, digest in self._digests(state.owned))
+        return all(recorded) and all(now == then for now, then in zip(found, recorded))
 
     @property
     def has_receipts(self) -> bool:
@@ -115,41 +127,53 @@ class Output:
         """Make the manifest newer than the inputs, for `make`."""
         self._store.touch(self._path(MANIFEST))
 
-    def _digest(self, name: str) -> str | None:
-        """A published file's digest, read only if its stamp has changed."""
-        info = self._store.info(self._path(name))
-        if info is None or info.kind != "file":
-            return None
-        known = self.state.owned.get(name)
-        if known is None or known[0] != info.stamp:
-            known = self.state.owned[name] = (info.stamp, self._store.digest(info.path))
-        return known[1]
+    def _digests(self, names: Collection[str]) -> Iterator[tuple[str, str | None]]:
+        """The digests of published files, each read only if its stamp has changed."""
+        owned = self.state.owned
+        changed: list[tuple[str, FileInfo]] = []
+        found: list[str | None] = []
+        for name, info in zip(names, self._store.infos(map(self._path, names))):
+            known = owned.get(name)
+            if info and info.kind == "file" and (known is None or known[0] != info.stamp):
+                changed.append((name, info))
+            found.append(name if info and info.kind == "file" else None)
+
+        def learn(file: tuple[str, FileInfo]) -> str:
+            name, info = file
+            just_placed = name in owned and owned[name] is None
+            return (self._store.digest_as_written if just_placed else self._store.digest)(info.path)
+
+        for (name, info), digest in zip(changed, self._store.each(learn, changed)):
+            owned[name] = (info.stamp, digest)
+        for name, there in zip(names, found):
+            yield name, known[1] if there and (known := owned[name]) else None
 
     def _published(self) -> dict[str, str]:
         """Our files that are in place, with their present digests."""
-        names = list(self.state.owned)
-        if manifest := self.manifest():
+        names = dict.fromkeys(self.state.owned)
+        if not self._owns_listed and (manifest := self.manifest()):
             folders = {"": manifest} | {
                 f"{split.name}/": inner
                 for split in manifest.splits
                 if not names and (inner := read_manifest(self._path(split.name)))
             }
             for prefix, inner in folders.items():
-                names += [prefix + MANIFEST, *(prefix + file.name for file in inner.files())]
-        return {name: digest for name in names if (digest := self._digest(name))}
+                listed = (prefix + file.name for file in inner.files())
+                names.update(dict.fromkeys([prefix + MANIFEST, *listed]))
+            self._manifest = []  # it is large, and seldom asked for after this
+        self._owns_listed = True
+        return {name: digest for name, digest in self._digests(names) if digest}
 
-    @property
-    def held(self) -> dict[str, str]:
+    @cached_property
+    def held(self) -> Holdings:
         """For each digest, a path that has this content, staged or published."""
-        if self._held is None:
-            self._held = {digest: self._path(name) for name, digest in self._published().items()}
-            for info in self._store.children(self.workspace.path(STAGED)):
-                if self._store.digest(info.path) == (digest := os.path.basename(info.path)):
-                    self._held[digest] = info.path
-        return self._held
+        held = Holdings(self.workspace)
+        held.names.update((digest, name) for name, digest in self._published().items())
+        held.add_staged_files()
+        return held
 
     def note_staged(self, digest: str) -> None:
-        self.held[digest] = self.workspace.path(STAGED, digest)
+        self.held.names[digest] = None
 
     def stage(self, name: str, chunks: Iterator[bytes]) -> File:
         with self.workspace.create(None, durable=True) as sink:
@@ -170,62 +194,91 @@ class Output:
         if present == wanted:
             self.refresh()
             return False
-        for name in wanted:
-            if name not in present and self._store.info(self._path(name)):
-                cause = "is in the way, and dataprep did not write it"
-                raise DataprepError(cause, "Move it, or use another -o.", Place(self._path(name)))
-        self.save_state(owned=dict.fromkeys(wanted) | self.state.owned, request=None)
+        new = (self._path(name) for name in wanted if name not in present)
+        if other := next(filter(None, self._store.infos(new)), None):
+            cause = "is in the way, and dataprep did not write it"
+            raise DataprepError(cause, "Move it, or use another -o.", Place(other.path))
+        self._confirm_lock()
+        self._manifest = []
         self._withdraw(present, files)
-        for name in wanted:
-            self._store.make_folder(os.path.dirname(self._path(name)))
+        owned = self.state.owned
+        owned.update((name, None) for name in wanted if name not in present)
+        self.save_state(request=None)
+        folders = {os.path.dirname(self._path(name)) for name in wanted}
+        for folder in folders:
+            self._store.make_folder(folder)
         self._place(files, present)
+        for folder in folders:
+            self._store.sync_folder(folder)
+        self._confirm_lock()
         for name, data in manifests.items():
             self.workspace.write(self._path(name), data, durable=True)
             self._store.sync_folder(os.path.dirname(self._path(name)))
-        stamps = {name: self._store.stamp(self._path(name)) or "" for name in wanted}
-        self.state.owned = {name: (stamps[name], digest) for name, digest in wanted.items()}
+        for (name, digest), stamp in zip(
+            wanted.items(), self._store.stamps(map(self._path, wanted))
+        ):
+            owned[name] = (stamp or "", digest)
+        for name in owned.keys() - wanted.keys():
+            del owned[name]
         return True
 
     def _withdraw(self, present: dict[str, str], files: Mapping[str, str]) -> None:
         """Take away the old manifests, then every file that is not right where it is."""
+        held = self.held.names
+        if present:  # a crash from here on must not make strangers of the old files
+            self.save_state(request=None)
         for name in sorted((n for n in present if os.path.basename(n) == MANIFEST), key=len):
             self._store.remove(self._path(name))
             self._store.sync_folder(os.path.dirname(self._path(name)))
             del present[name]
-        needed = set(files.values())
-        for name, digest in list(present.items()):
-            if files.get(name) == digest:
-                self.held[digest] = self._path(name)
-                continue
+        wrong = {name: digest for name, digest in present.items() if files.get(name) != digest}
+        for name in wrong:
             del present[name]
-            if digest in needed:
-                self._store.move(self._path(name), self.workspace.path(STAGED, digest))
-                self.note_staged(digest)
-            else:
-                self._store.remove(self._path(name))
+        held.update((digest, name) for name, digest in present.items())
+        needed = set(files.values()).difference(present.values())
+        kept = {digest: name for name, digest in wrong.items() if digest in needed}
+        self._move((self._path(name), self._staged(digest)) for digest, name in kept.items())
+        held.update(dict.fromkeys(kept))
+        self._store.remove_all(
+            self._path(n) for n, digest in wrong.items() if kept.get(digest) != n
+        )
         for folder in {os.path.dirname(name) for name in self.state.owned} - {""}:
-            self._store.remove(self._path(folder))
+            self._store.remove(self._path(folder) + "/")
 
     def _place(self, files: Mapping[str, str], present: Mapping[str, str]) -> None:
-        for name, digest in files.items():
-            if name in present:
-                continue
-            source, target = self.held[digest], self._path(name)
-            if source == self.workspace.path(STAGED, digest):
-                self._store.move(source, target)
-                self.held[digest] = target
-            else:  # two shards with the same content
-                with (
-                    self._store.open(source) as file,
-                    self.workspace.create(target, durable=True) as sink,
-                ):
-                    shutil.copyfileobj(file, sink)
-        for folder in {os.path.dirname(self._path(name)) for name in files}:
-            self._store.sync_folder(folder)
+        held, twins = self.held, []  # twins have the content of another shard
+
+        def moves() -> Iterator[tuple[str, str]]:
+            for name, digest in files.items():
+                if name not in present and held.names[digest] is None:
+                    held.names[digest] = name
+                    yield self._staged(digest), self._path(name)
+                elif name not in present:
+                    twins.append(name)
+
+        def duplicate(name: str) -> None:
+            with (
+                self._store.open(held[files[name]]) as file,
+                self.workspace.create(self._path(name), durable=True) as sink,
+            ):
+                shutil.copyfileobj(file, sink)
+
+        self._move(moves())
+        list(self._store.each(duplicate, twins))
+
+    def _staged(self, digest: str) -> str:
+        return self.workspace.path(STAGED, digest)
+
+    def _move(self, moves: Iterable[tuple[str, str]]) -> None:
+        self._store.move_all(moves, self.workspace.path(SCRATCH))
 
     def discard(self, folder: str, name: str) -> None:
         """Remove one working file."""
         self._store.remove(self.workspace.path(folder, name))
+
+    def discard_all(self, folder: str, names: Iterable[str]) -> None:
+        """Remove working files, in few requests."""
+        self._store.remove_all(self.workspace.path(folder, name) for name in names)
 
     def forget_unspilled(self) -> None:
         """Drop every receipt whose spill file is gone."""
@@ -234,6 +287,5 @@ class Output:
 
     def sweep(self, folder: str, keep: Collection[str] = ()) -> None:
         """Remove a working folder's files, other than those named."""
-        for info in list(self._store.children(self.workspace.path(folder))):
-            if os.path.basename(info.path) not in keep:
-                self._store.remove(info.path)
+        paths = (info.path for info in self._store.children(self.workspace.path(folder)))
+        self._store.remove_all(path for path in paths if os.path.basename(path) not in keep)

@@ -19,7 +19,8 @@ from dataprep_kit.output.manifest import (
     shard_paths,
 )
 from dataprep_kit.reading.partitions import Partition, partition_of
-from dataprep_kit.storage import FileInfo, is_url, store_for
+from dataprep_kit.storage import FileInfo, is_url, stamps_of, store_for
+from dataprep_kit.storage.interface import MISSING
 from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
 
@@ -62,11 +63,16 @@ def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = F
         cause = f"no data files in {listed(map(without_secrets, arguments))}"
         ignored = f"Passed over: {listed(finder.inputs.ignored, 5)}. " * bool(finder.inputs.ignored)
         raise bad_data(cause, f"{ignored}Name the files, or give --input-format.")
-    for info, name in zip(found.values(), _relative_names(list(found.values()))):
+    names = list(_relative_names(list(found.values())))
+    companions = {
+        info.path: companion_of(info.path, entry.companion)
+        for info, name in zip(found.values(), names)
+        if (entry := format_by_name(name)) and entry.companion
+    }
+    companion_stamps = dict(zip(companions, map(str, stamps_of(companions.values()))))
+    for info, name in zip(found.values(), names):
         label = "<stdin>" if info.path == STDIN else without_secrets(info.path)
-        stamp = info.stamp
-        if (entry := format_by_name(name)) and entry.companion:
-            stamp += str(store_for(info.path).stamp(companion_of(info.path, entry.companion)))
+        stamp = info.stamp + companion_stamps.get(info.path, "")
         partition = finder.partitions.get(info.path, ())
         source = Source(info.path, label, name, info.size, stamp, info.kind == "pipe", partition)
         finder.inputs.sources.append(source)
@@ -123,13 +129,17 @@ class _Finder:
             yield STDIN, FileInfo(STDIN, 0, "", "pipe")
             return
         store = store_for(argument)
+
+        def wanted(path: str) -> bool:  # some stores' patterns match hidden names
+            return f"/{WORKSPACE}/" not in path or WORKSPACE in argument
+
         if info := store.info(argument):
             if info.kind == "folder" and store.canonical(argument) == self._output:
                 fix = "Write to another folder; one inside it will do."
                 raise DataprepError("is both an input and the output", fix, Place(argument))
             files = list(self._folder(argument)) if info.kind == "folder" else [info]
         else:
-            matches = [m for path in store.glob(argument) if (m := store.info(path))]
+            matches = list(filter(None, store.infos(filter(wanted, store.glob(argument)))))
             if not matches:
                 cause = "matches no file" if "*" in argument else "no such file or folder"
                 raise DataprepError(cause, "Check the path.", Place(without_secrets(argument)))
@@ -165,8 +175,9 @@ class _Finder:
             yield from self._entries(children, by_extension=True)
             return
         folders = []
+        listed_here = {child.path: child for child in children if child.stamp != MISSING}
         for member in members:
-            info = store.info(member)
+            info = listed_here.get(member) or store.info(member)
             if info is None:
                 raise bad_data("is listed in its dataset but missing", "Restore it.", Place(member))
             if info.kind == "folder":

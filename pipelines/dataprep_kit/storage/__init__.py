@@ -1,12 +1,23 @@
 """All file access: a small interface over the local disk and over fsspec's URLs."""
 
 import re
+from collections.abc import Iterable, Iterator
+from itertools import groupby
 
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage.interface import FileInfo, Sink, Store, WritableStore
 from dataprep_kit.storage.local import LocalStore
 
-__all__ = ["FileInfo", "Sink", "Store", "WritableStore", "is_url", "store_for", "writable_store"]
+__all__ = [
+    "FileInfo",
+    "Sink",
+    "Store",
+    "WritableStore",
+    "is_url",
+    "stamps_of",
+    "store_for",
+    "writable_store",
+]
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
 _LOCAL = LocalStore()
@@ -19,13 +30,33 @@ def is_url(path: str) -> bool:
 def store_for(path: str) -> Store:
     if not is_url(path):
         return _LOCAL
-    from dataprep_kit.storage.remote import RemoteStore
+    scheme = path.partition("://")[0].lower()
+    if scheme in ("s3", "s3a"):
+        from dataprep_kit.storage.s3 import S3Store
 
-    return RemoteStore(path)
+        return S3Store()
+    if scheme in ("http", "https", "hf"):
+        from dataprep_kit.storage.remote import RemoteStore
+
+        return RemoteStore(path)
+    from dataprep_kit.storage.other import FsspecStore
+
+    return FsspecStore(path)
+
+
+def stamps_of(paths: Iterable[str]) -> Iterator[str | None]:
+    """The stamp of each path, on whatever store, in few requests."""
+    for _, group in groupby(paths, key=lambda path: is_url(path) and path.split("/", 3)[:3]):
+        together = list(group)
+        yield from store_for(together[0]).stamps(together)
 
 
 def writable_store(path: str) -> WritableStore:
-    if is_url(path):
-        fix = "Write to a local folder and copy it."
-        raise DataprepError("outputs cannot be written to a URL", fix, Place(path))
-    return _LOCAL
+    store = store_for(path)
+    if not isinstance(store, WritableStore):
+        fix = "Write to a local folder or to s3://, and upload it from there."
+        raise DataprepError("outputs cannot be written to this kind of URL", fix, Place(path))
+    if is_url(path) and "?" in path:
+        fix = "Remove it, and give the store's settings in the environment."
+        raise DataprepError("an output's URL cannot have a query", fix, Place(path.split("?")[0]))
+    return store

@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
 
-_BLOCK = 1 << 18
+BLOCK = 1 << 18
 _MOST_AT_ONCE = 32  # blocks: 8 MiB
 _MOST_HELD = 192
 
@@ -16,10 +16,24 @@ _held: OrderedDict[tuple[str, int], bytes] = OrderedDict()
 _lock = threading.Lock()
 
 
-class BlockFile(io.RawIOBase):
-    """`identity` differs whenever the content may. `fetch` gives exactly the bytes asked for."""
+def _hold(identity: str, first: int, data: bytes) -> None:
+    with _lock:
+        for index, start in enumerate(range(0, len(data), BLOCK), first):
+            _held[identity, index] = data[start : start + BLOCK]
+        while len(_held) > _MOST_HELD:
+            _held.popitem(last=False)
 
-    def __init__(self, identity: str, size: int, fetch: Callable[[int, int], bytes]) -> None:
+
+class BlockFile(io.RawIOBase):
+    """`identity` differs whenever the content may. `fetch` gives exactly the bytes asked for.
+
+    `head` is the first block, if the caller has it.
+    """
+
+    def __init__(
+        self, identity: str, size: int, fetch: Callable[[int, int], bytes], head: bytes = b""
+    ) -> None:
+        _hold(identity, 0, head)
         self._identity = identity
         self._size = size
         self._fetch = fetch
@@ -46,8 +60,8 @@ class BlockFile(io.RawIOBase):
         view = memoryview(buffer).cast("B")
         start, end = self._position, min(self._size, self._position + len(view))
         while self._position < end:
-            number, offset = divmod(self._position, _BLOCK)
-            part = self._block(number, -(-end // _BLOCK))[offset : offset + end - self._position]
+            number, offset = divmod(self._position, BLOCK)
+            part = self._block(number, -(-end // BLOCK))[offset : offset + end - self._position]
             view[self._position - start : self._position - start + len(part)] = part
             self._position += len(part)
         return self._position - start
@@ -59,11 +73,7 @@ class BlockFile(io.RawIOBase):
                 return memoryview(block)
         first = self._run[0] if number == self._run[1] else number
         end = number + min(_MOST_AT_ONCE, max(wanted_end - number, (number - first) // 2))
-        data = self._fetch(number * _BLOCK, min(self._size, end * _BLOCK))
+        data = self._fetch(number * BLOCK, min(self._size, end * BLOCK))
         self._run = (first, end)
-        with _lock:
-            for index, start in enumerate(range(0, len(data), _BLOCK), number):
-                _held[self._identity, index] = data[start : start + _BLOCK]
-            while len(_held) > _MOST_HELD:
-                _held.popitem(last=False)
-        return memoryview(data)[:_BLOCK]
+        _hold(self._identity, number, data)
+        return memoryview(data)[:BLOCK]

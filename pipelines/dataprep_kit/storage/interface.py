@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol, TypeVar
 
 from xxhash import xxh3_128
 
 from dataprep_kit.digests import digest_of_stream
+
+MISSING = "missing"  # the stamp of an entry that is listed, and leads nowhere
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class FileInfo(NamedTuple):
@@ -19,10 +23,14 @@ class FileInfo(NamedTuple):
     kind: str = "file"  # or "folder", or "pipe" for what can be read only once
 
 
+class _Writable(Protocol):
+    def write(self, data: bytes | memoryview, /) -> int: ...
+
+
 class Sink:
     """A file being written, hashed on the way. It is kept only if `path` is set at the end."""
 
-    def __init__(self, file: IO[bytes], path: str | None) -> None:
+    def __init__(self, file: _Writable, path: str | None) -> None:
         self._file = file
         self._hasher = xxh3_128()
         self.path = path
@@ -67,6 +75,20 @@ class Store(ABC):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def read_range(self, path: str, start: int, size: int) -> bytes:
+        """Fewer bytes if the file ends first. Raises FileNotFoundError if nothing is there."""
+        with self.open(path) as file:
+            file.seek(start)
+            return file.read(size)
+
+    def infos(self, paths: Iterable[str]) -> Iterator[FileInfo | None]:
+        """`info` of each path, in order, and in few requests."""
+        return self.each(self.info, paths)
+
+    def each(self, call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        """Like `map`, for calls that wait on this store. A distant store runs many at once."""
+        return map(call, items)
+
     def digest(self, path: str) -> str:
         with self.open(path) as file:
             return digest_of_stream(file)
@@ -75,8 +97,14 @@ class Store(ABC):
         info = self.info(path)
         return info.stamp if info else None
 
+    def stamps(self, paths: Iterable[str]) -> Iterator[str | None]:
+        return self.each(self.stamp, paths)
+
 
 class WritableStore(Store):
+    # Whether a file can only ever be replaced whole, so that a digest in its name stays true.
+    immutable_files = False
+
     @abstractmethod
     def create(
         self, path: str | None, scratch: str, *, durable: bool
@@ -87,16 +115,24 @@ class WritableStore(Store):
         """
 
     @abstractmethod
-    def append(self, path: str, data: bytes) -> None:
-        """Add to a file whose tail may be lost or torn by a crash."""
-
-    @abstractmethod
-    def move(self, source: str, target: str) -> None:
-        """Put a finished file in place. This need not be a rename."""
+    def move_all(self, moves: Iterable[tuple[str, str]], scratch: str) -> None:
+        """Put finished files in place, from source to target, in any order and by any means."""
 
     @abstractmethod
     def remove(self, path: str) -> None:
-        """Remove a file or an empty folder, if it is there."""
+        """Remove a file, if it is there. A path that ends in "/" is a folder, removed if empty."""
+
+    def remove_all(self, paths: Iterable[str]) -> None:
+        for path in paths:
+            self.remove(path)
+
+    def clear_scratch(self, scratch: str) -> None:
+        """Remove what unfinished writes left, in `scratch` or anywhere else."""
+        self.remove_all([info.path for info in self.children(scratch)])
+
+    def digest_as_written(self, path: str) -> str:
+        """The digest that `create` found, if the store kept it. It may miss a later edit."""
+        return self.digest(path)
 
     @abstractmethod
     def make_folder(self, path: str) -> None: ...
@@ -112,5 +148,8 @@ class WritableStore(Store):
     def touch(self, path: str) -> None: ...
 
     @abstractmethod
-    def lock(self, path: str) -> AbstractContextManager[None]:
-        """Hold an exclusive lock that a dead process gives up. Raises BlockingIOError if held."""
+    def lock(self, path: str) -> AbstractContextManager[Callable[[], None]]:
+        """Hold an exclusive lock that a dead process gives up. Raises BlockingIOError if held.
+
+        It gives a function that raises if the lock has been lost since.
+        """

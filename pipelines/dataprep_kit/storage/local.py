@@ -6,11 +6,11 @@ import glob
 import os
 import stat
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import IO
 
-from dataprep_kit.storage.interface import FileInfo, Sink, WritableStore
+from dataprep_kit.storage.interface import MISSING, FileInfo, Sink, WritableStore
 
 _SECOND = 10**9
 
@@ -53,7 +53,7 @@ class LocalStore(WritableStore):
         for name in names:
             path = os.path.join(folder, name)
             # A dangling link is listed, so that reading it fails instead of leaving a gap.
-            yield self.info(path) or FileInfo(path, 0, "missing")
+            yield self.info(path) or FileInfo(path, 0, MISSING)
 
     def glob(self, pattern: str) -> list[str]:
         return glob.glob(pattern, recursive=True)
@@ -84,19 +84,16 @@ class LocalStore(WritableStore):
             raise
         self.remove(temporary)
 
-    def append(self, path: str, data: bytes) -> None:
-        with open(path, "ab") as file:
-            file.write(data)
-
-    def move(self, source: str, target: str) -> None:
-        os.replace(source, target)
+    def move_all(self, moves: Iterable[tuple[str, str]], scratch: str) -> None:
+        for source, target in moves:
+            os.replace(source, target)
 
     def remove(self, path: str) -> None:
         if os.path.isdir(path) and not os.path.islink(path):
             with suppress(OSError):  # it holds something else
                 os.rmdir(path)
         else:
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError, NotADirectoryError):
                 os.remove(path)
 
     def make_folder(self, path: str) -> None:
@@ -120,7 +117,7 @@ class LocalStore(WritableStore):
         os.utime(path)
 
     @contextmanager
-    def lock(self, path: str) -> Iterator[None]:
+    def lock(self, path: str) -> Iterator[Callable[[], None]]:
         with open(path, "ab") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            yield
+            yield lambda: None

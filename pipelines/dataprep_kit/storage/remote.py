@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, Any
 
-from dataprep_kit.errors import DataprepError, Place, missing_extra
+from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.reading.streams import chunks_of, stream_of
 from dataprep_kit.storage.blocks import BlockFile
 from dataprep_kit.storage.hub import quiet_hub
@@ -17,7 +17,18 @@ from dataprep_kit.storage.web import WebFiles
 from dataprep_kit.urls import described, without_secrets
 
 # What the common stores call the value that changes with a file's content.
-_VERSION_KEYS = ("ETag", "etag", "blob_id", "generation", "md5Hash", "mtime", "LastModified")
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "blob_id",
+    "generation",
+    "md5Hash",
+    "mtime",
+    "LastModified",
+    "modificationTime",
+    "modify",
+    "created",
+)
 _FIX = "Check the URL, the network and your credentials."
 _LOG_IN = "run `hf auth login` or set HF_TOKEN."
 _HUB_ERRORS = {
@@ -36,6 +47,8 @@ _asked_at: dict[str, float] = {}  # by folder, or by file where there are no fol
 
 
 class RemoteStore(Store):
+    _seconds_trusted: float = _SECONDS_TRUSTED
+
     def __init__(self, url: str) -> None:
         self._listed = False  # whether `info` may answer from what this object has just listed
         self._files: Any = _WEB
@@ -55,7 +68,7 @@ class RemoteStore(Store):
     def _info(self, path: str, seconds_trusted: float) -> FileInfo | None:
         key = path if self._files is _WEB else path.rpartition("/")[0]
         try:
-            with _explained(path):
+            with explained(path):
                 age = time.monotonic() - _asked_at.get(key, -_SECONDS_TRUSTED)
                 if age >= seconds_trusted:
                     self._files.invalidate_cache(path)
@@ -68,12 +81,12 @@ class RemoteStore(Store):
         return self._info(path, float("inf") if self._listed else 0)
 
     def stamp(self, path: str) -> str | None:
-        info = self._info(path, _SECONDS_TRUSTED)
+        info = self._info(path, self._seconds_trusted)
         return info.stamp if info else None
 
     def children(self, folder: str) -> Iterator[FileInfo]:
         try:
-            with _explained(folder):
+            with explained(folder):
                 self._files.invalidate_cache(folder)
                 listing = self._files.ls(folder, detail=True)
         except FileNotFoundError:
@@ -86,7 +99,7 @@ class RemoteStore(Store):
 
     def glob(self, pattern: str) -> list[str]:
         try:
-            with _explained(pattern):
+            with explained(pattern):
                 self._files.invalidate_cache()
                 paths = self._files.glob(pattern)
         except FileNotFoundError:
@@ -95,14 +108,14 @@ class RemoteStore(Store):
         return [self._files.unstrip_protocol(path) for path in paths]
 
     def open(self, path: str) -> IO[bytes]:
-        info = self._info(path, _SECONDS_TRUSTED)
+        info = self._info(path, self._seconds_trusted)
         if info is None:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), without_secrets(path))
         if info.kind != "file":
             return stream_of(self._chunks(path))
 
         def fetch(start: int, end: int) -> bytes:
-            with _explained(path, must_exist=True):
+            with explained(path, must_exist=True):
                 data = self._range(path, start, end)
                 if len(data) != end - start:
                     raise ValueError(f"{len(data):,} bytes came for a range of {end - start:,}")
@@ -119,7 +132,7 @@ class RemoteStore(Store):
             return bytes(file.read(end - start))
 
     def _chunks(self, path: str) -> Iterator[bytes]:
-        with _explained(path, must_exist=True):
+        with explained(path, must_exist=True):
             if self._files is _WEB:
                 yield from _WEB.chunks(path)
             else:
@@ -137,8 +150,6 @@ def _file_system(url: str) -> Any:
     try:
         fsspec.get_filesystem_class(scheme)
     except ImportError as error:
-        if scheme == "s3":
-            raise missing_extra("Reading from S3", "s3") from None
         package = getattr(error.__cause__, "name", None) or getattr(error, "name", None)
         cause = f"{scheme}:// needs the Python package {package!r}, which is not installed"
         raise DataprepError(cause, f"Install it ({error}).", Place(without_secrets(url))) from None
@@ -148,16 +159,18 @@ def _file_system(url: str) -> Any:
             "Check it, or install its fsspec package.",
         )
         raise DataprepError(cause, fix, Place(without_secrets(url))) from None
-    with _explained(url, must_exist=True):
+    with explained(url, must_exist=True):
         return fsspec.core.url_to_fs(url)[0]
 
 
 @contextmanager
-def _explained(url: str, must_exist: bool = False) -> Iterator[None]:
+def explained(url: str, must_exist: bool = False, done: str = "read") -> Iterator[None]:
     """Each store's client has its own exception types. None is chained: they quote the URL."""
     try:
         with quiet_hub():
             yield
+    except DataprepError:
+        raise
     except Exception as error:
         place = Place(without_secrets(url))
         for each in (error, error.__cause__):
@@ -165,4 +178,4 @@ def _explained(url: str, must_exist: bool = False) -> Iterator[None]:
                 raise DataprepError(*known, place) from None
         if isinstance(error, FileNotFoundError) and not must_exist:
             raise
-        raise DataprepError(f"cannot be read ({described(error, url)})", _FIX, place) from None
+        raise DataprepError(f"cannot be {done} ({described(error, url)})", _FIX, place) from None

@@ -1,0 +1,110 @@
+"""Writing to S3, which has no rename, no folders and no locks."""
+
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from itertools import count, islice
+
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.storage.interface import Sink, WritableStore
+from dataprep_kit.storage.lease import Versioned, leased
+from dataprep_kit.storage.s3_client import PASSING_CODES, Refused, bucket_and_key
+from dataprep_kit.storage.s3_reading import S3Reader
+from dataprep_kit.storage.s3_uploads import DIGEST, Upload, abort_unfinished, copy, metadata_of, put
+
+_MOST_DELETED_AT_ONCE = 1000
+
+
+class S3Store(S3Reader, WritableStore):
+    immutable_files = True
+
+    @contextmanager
+    def create(self, path: str | None, scratch: str, *, durable: bool) -> Iterator[Sink]:
+        upload = Upload(self._client, path, scratch)
+        try:
+            yield (sink := Sink(upload, path))
+            if sink.path is not None:
+                upload.finish(sink.path, sink.digest)
+        finally:
+            upload.abandon()
+
+    def digest_as_written(self, path: str) -> str:
+        return metadata_of(self._client.call("head_object", path)).get(DIGEST) or self.digest(path)
+
+    def move_all(self, moves: Iterable[tuple[str, str]], scratch: str) -> None:
+        def copied(move: tuple[str, str]) -> str:
+            copy(self._client, *move, scratch)
+            return move[0]
+
+        self.remove_all(self.each(copied, moves))
+
+    def remove(self, path: str) -> None:
+        if not path.endswith("/"):
+            self._client.call("delete_object", path, leased=True)
+
+    def remove_all(self, paths: Iterable[str]) -> None:
+        files = (path for path in paths if not path.endswith("/"))
+        while batch := list(islice(files, _MOST_DELETED_AT_ONCE)):
+            try:
+                self._remove_batch(batch)
+            except Refused:  # the service lacks this request, or a name cannot be put in XML
+                list(self.each(self.remove, batch))
+
+    def _remove_batch(self, paths: list[str]) -> None:
+        """They lie in one bucket. The request succeeds even if some of them fail."""
+        keys = [bucket_and_key(path)[1] for path in paths]
+        for attempt in count(1):
+            asked = {"Objects": [{"Key": key} for key in keys], "Quiet": True}
+            handled = ("MalformedXML", 405, 501)
+            answer = self._client.call("delete_objects", paths[0], handled, True, Delete=asked)
+            errors = [each for each in answer.get("Errors", ()) if each["Code"] != "NoSuchKey"]
+            if not errors:
+                return
+            keys = [each["Key"] for each in errors]
+            lasting = [each for each in errors if each["Code"] not in PASSING_CODES]
+            if lasting or not self._client.wait_to_retry(attempt):
+                first = (lasting or errors)[0]
+                place = Place(f"s3://{bucket_and_key(paths[0])[0]}/{first['Key']}")
+                fix = "Check what the bucket allows your credentials to do."
+                raise DataprepError(f"cannot be removed ({first['Code']})", fix, place)
+
+    def clear_scratch(self, scratch: str) -> None:
+        left_over = [info.path for info in self.children(scratch)]
+        abort_unfinished(self._client, scratch, left_over)
+        self.remove_all(left_over)
+
+    def make_folder(self, path: str) -> None:
+        pass
+
+    def sync_folder(self, path: str) -> None:
+        pass
+
+    def free_space(self, folder: str) -> int:
+        return sys.maxsize
+
+    def touch(self, path: str) -> None:
+        # An object can be copied onto itself only with new metadata.
+        source = dict(zip(("Bucket", "Key"), bucket_and_key(path)))
+        self._client.call(
+            "copy_object", path, leased=True, CopySource=source, MetadataDirective="REPLACE"
+        )
+
+    def lock(self, path: str) -> AbstractContextManager[Callable[[], None]]:
+        return leased(self, path)
+
+    def read_versioned(self, path: str) -> Versioned | None:
+        try:
+            answer = self._get(path)
+        except FileNotFoundError:
+            return None
+        return Versioned(answer["Body"], answer["ETag"])
+
+    def write_if(self, path: str, data: bytes, version: str | None) -> bool:
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        try:
+            put(self._client, path, data, handled=[404, 412, 501], **condition)
+        except Refused as refusal:
+            if refusal.status != 501:
+                return False
+            put(self._client, path, data)  # the service has no conditional writes
+        return True

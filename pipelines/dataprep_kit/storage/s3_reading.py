@@ -1,0 +1,185 @@
+"""Listing and reading S3. Every answer is fresh: nothing but the bytes of a version is cached."""
+
+import errno
+import io
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+from itertools import groupby
+from typing import IO, Any, TypeVar
+
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.storage.blocks import BLOCK, BlockFile
+from dataprep_kit.storage.interface import FileInfo, Store
+from dataprep_kit.storage.lease import in_threads
+from dataprep_kit.storage.s3_client import Refused, bucket_and_key, client
+
+_WILDCARD = re.compile(r"[*?\[]")
+_HEADS_PER_PAGE = 16  # a page of a listing costs about as much as this many
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def _file(path: str, size: int, tag: str) -> FileInfo:
+    return FileInfo(path, size, f"{size}-" + tag.strip('"'))
+
+
+def _as_folder(path: str) -> str:
+    return path if path.endswith("/") else f"{path}/"
+
+
+def _changed(path: str) -> DataprepError:
+    fix = "Run the command again once it is finished; the work so far is kept."
+    return DataprepError("changed while it was being read", fix, Place(path))
+
+
+class S3Reader(Store):
+    def __init__(self) -> None:
+        self._client = client()
+
+    def each(self, call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+        return in_threads(call, items)
+
+    def canonical(self, path: str) -> str:
+        return "s3://" + path.partition("://")[2].removesuffix("/")
+
+    def _object(self, path: str) -> FileInfo | None:
+        if not bucket_and_key(path)[1] or path.endswith("/"):
+            return None
+        try:
+            found = self._client.call("head_object", path, [404])
+        except Refused:
+            return None
+        return _file(path, found["ContentLength"], found["ETag"])
+
+    def info(self, path: str) -> FileInfo | None:
+        if found := self._object(path):
+            return found
+        prefix = bucket_and_key(_as_folder(path))[1]
+        page = self._client.call("list_objects_v2", path, Prefix=prefix, Delimiter="/", MaxKeys=1)
+        there = not prefix or any(map(page.get, ("Contents", "CommonPrefixes", "IsTruncated")))
+        return FileInfo(path, 0, "", "folder") if there else None
+
+    def stamp(self, path: str) -> str | None:
+        found = self._object(path)
+        return found.stamp if found else None
+
+    def _pages(self, folder: str, start: str = "") -> Iterator[tuple[list[FileInfo], bool]]:
+        """The entries whose names have that `start`, and with each page whether it is the last."""
+        folder = _as_folder(folder)
+        prefix = bucket_and_key(folder)[1]
+        asked = {"Prefix": prefix + start, "Delimiter": "/"}
+        while True:
+            page = self._client.call("list_objects_v2", folder, (), False, **asked)
+            entries = [
+                _file(folder + name, entry["Size"], entry["ETag"])
+                for entry in page.get("Contents", ())
+                if (name := entry["Key"][len(prefix) :])  # else the marker of the folder itself
+            ]
+            for entry in page.get("CommonPrefixes", ()):
+                name = entry["Prefix"][len(prefix) : -1] or "/"  # "a//b" lies in a nameless one
+                entries.append(FileInfo(folder + name, 0, "", "folder"))
+            yield entries, not page.get("IsTruncated")
+            if not page.get("IsTruncated"):
+                return
+            asked["ContinuationToken"] = page["NextContinuationToken"]
+
+    def children(self, folder: str, start: str = "") -> Iterator[FileInfo]:
+        for entries, _ in self._pages(folder, start):
+            yield from entries
+
+    def infos(self, paths: Iterable[str]) -> Iterator[FileInfo | None]:
+        for folder, group in groupby(paths, key=lambda path: path.rpartition("/")[0]):
+            asked = list(group)
+            found: dict[str, FileInfo | None] = dict.fromkeys(asked)
+            if len(asked) < 2 or not self._look_up(folder, found):
+                rest = [path for path, info in found.items() if info is None]
+                found.update(zip(rest, self.each(self.info, rest)))
+            yield from (found[path] for path in asked)
+
+    def _look_up(self, folder: str, found: dict[str, FileInfo | None]) -> bool:
+        """Fill in from a listing, unless that is long or forbidden. Returns whether it ended."""
+        with suppress(DataprepError):
+            for number, (entries, last) in enumerate(self._pages(folder + "/")):
+                for entry in entries:
+                    if found.get(entry.path, entry) is None:
+                        found[entry.path] = entry
+                if last or number * _HEADS_PER_PAGE >= len(found):
+                    return last
+        return False
+
+    def stamps(self, paths: Iterable[str]) -> Iterator[str | None]:
+        return (info.stamp if info else None for info in self.infos(paths))
+
+    def glob(self, pattern: str) -> list[str]:
+        """As on a disk: wildcards pass over hidden names."""
+        bucket, key = bucket_and_key(pattern)
+        if not _WILDCARD.search(key):
+            return []
+        folders = [f"{pattern.partition('://')[0]}://{bucket}"]
+        *parts, last = re.sub(r"(\A|/)\*\*\Z", r"\1**/*", key.rstrip("/")).split("/")
+        for part in parts:
+            if part == "**":
+                level = folders
+                while level := self._matching(level, "*", only_folders=True):
+                    folders = folders + level
+            elif _WILDCARD.search(part):
+                folders = self._matching(folders, part, only_folders=True)
+            else:
+                folders = [f"{folder}/{part}" for folder in folders]
+        return self._matching(folders, last, only_folders=key.endswith("/"))
+
+    def _matching(self, folders: list[str], pattern: str, only_folders: bool) -> list[str]:
+        def within(folder: str) -> list[str]:
+            return [
+                entry.path
+                for entry in self.children(folder, _WILDCARD.split(pattern)[0])
+                if fnmatchcase(name := entry.path.rpartition("/")[2], pattern)
+                and (pattern.startswith(".") or not name.startswith("."))
+                and (entry.kind == "folder" or not only_folders)
+            ]
+
+        return [path for paths in self.each(within, folders) for path in paths]
+
+    def _get(self, path: str, start: int = 0, end: int | None = None, **condition: str) -> Any:
+        """The answer, with the whole object's "Size"."""
+        span = {} if end is None else {"Range": f"bytes={start}-{end - 1}"}
+        try:
+            answer = self._client.call("get_object", path, [404, 412, 416], **span, **condition)
+        except Refused as refusal:
+            if condition:
+                raise _changed(path) from None
+            answer = {"Body": b"", "ETag": "empty" if refusal.status == 416 else ""}
+        if not answer.get("ETag", "").strip('"'):  # as SeaweedFS answers for a folder
+            raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+        if "ContentRange" in answer:
+            answer["Size"] = int(answer["ContentRange"].rpartition("/")[2])
+        else:
+            answer["Size"], answer["Body"] = len(answer["Body"]), answer["Body"][start:end]
+        return answer
+
+    def read(self, path: str) -> bytes | None:
+        try:
+            return bytes(self._get(path)["Body"])
+        except FileNotFoundError:
+            return None
+
+    def read_range(self, path: str, start: int, size: int) -> bytes:
+        return bytes(self._get(path, start, start + max(size, 1))["Body"][:size])
+
+    def open(self, path: str) -> IO[bytes]:
+        """The first block comes with the size and the version, which the others must match."""
+        head = self._get(path, 0, BLOCK)
+        size, tag = head["Size"], head["ETag"]
+        if size <= BLOCK:
+            return io.BufferedReader(io.BytesIO(head["Body"]))
+
+        def fetch(start: int, end: int) -> bytes:
+            answer = self._get(path, start, end, IfMatch=tag)
+            if answer["ETag"] != tag or len(answer["Body"]) != end - start:
+                raise _changed(path)
+            return bytes(answer["Body"])
+
+        return io.BufferedReader(BlockFile(f"{path} {size} {tag}", size, fetch, head["Body"]))
