@@ -18,7 +18,7 @@ from dataprep_kit.commands.declaring import Option, options_of
 from dataprep_kit.errors import DATA_FAULT
 from dataprep_kit.urls import without_secrets
 
-_GROUP_ORDER = (
+GROUP_ORDER = (
     "",
     "Options",
     "Output",
@@ -34,6 +34,10 @@ _GROUP_ORDER = (
     "Limits",
     "Running",
 )
+SWITCHES = {
+    "as_json": (["--json"], "Print the result as one JSON object."),
+    "quiet": (["--quiet", "-q"], "Print only warnings and errors."),
+}
 
 
 @dataclass(frozen=True)
@@ -47,17 +51,15 @@ class Command:
 
 def add_command(app: typer.Typer, command: Command) -> None:
     declaration = command.function.__dict__["declaration"]
-    options = sorted(options_of(declaration), key=lambda o: _GROUP_ORDER.index(o.doc.group))
+    options = sorted(options_of(declaration), key=lambda o: GROUP_ORDER.index(o.doc.group))
 
     def run(as_json: bool, quiet: bool, **values: Any) -> None:
         if hasattr(declaration, "progress") and not quiet:
             values["progress"] = progress_display()
         raise typer.Exit(_exit_code(command, values, as_json, quiet))
 
-    parameters = [_parameter(option) for option in options] + [
-        _switch("as_json", ["--json"], "Print the result as one JSON object."),
-        _switch("quiet", ["--quiet", "-q"], "Print only warnings and errors."),
-    ]
+    parameters = [_parameter(option) for option in options]
+    parameters += [_switch(name, *details) for name, details in SWITCHES.items()]
     run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     epilog = "\n".join(command.examples)
@@ -100,6 +102,12 @@ def _print_json(value: dict[str, Any]) -> None:
     sys.stdout.write(json.dumps(value, default=str) + "\n")
 
 
+def flags_of(option: Option) -> list[str]:
+    if option.value_type is bool and option.default is not False:
+        return [f"{option.flag}/--no-{option.flag[2:]}"]
+    return ["--output", "-o"] if option.name == "output" else [option.flag]
+
+
 def _parameter(option: Option) -> inspect.Parameter:
     doc = option.doc
     kinds = (option.kind, *get_args(option.kind))
@@ -118,12 +126,11 @@ def _parameter(option: Option) -> inspect.Parameter:
         shared["metavar"] = (doc.metavar or option.name).removesuffix("...")  # Typer adds the dots
         details = typer.Argument(**shared)
     else:
-        flags = ["--output", "-o"] if option.name == "output" else [option.flag]
-        if bool in kinds and option.default is not False:
-            flags = [f"{option.flag}/--no-{option.flag[2:]}"]
         shown = option.default not in (None, False)
         panel = None if doc.group == "Options" else doc.group
-        details = typer.Option(*flags, rich_help_panel=panel, show_default=shown, **shared)
+        details = typer.Option(
+            *flags_of(option), rich_help_panel=panel, show_default=shown, **shared
+        )
     default = inspect.Parameter.empty if option.default is MISSING else option.default
     return _keyword(option.name, Annotated[kind, details], default)
 

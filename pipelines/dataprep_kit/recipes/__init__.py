@@ -1,0 +1,1 @@
+"""Recipes: YAML files of named steps, each a command with its flags."""

@@ -1,0 +1,122 @@
+"""Running a recipe: order, skipping, the plan, overrides and gates."""
+
+import json
+from functools import partial
+
+import pytest
+
+import dataprep_kit
+from support import cli, documents, jsonl, manifest, refusal, snapshot, write
+
+run = partial(dataprep_kit.run, "recipe.yaml", workers=0)
+RECIPE = """\
+version: 1
+vars:
+  corpus: in.jsonl
+  tokenizer: {tokenizer}
+  limit: null
+steps:
+  tokens:
+    command: tokenize
+    inputs: ${{clean}}/train
+    output: out/tokens
+    tokenizer: ${{tokenizer}}
+    seq-len: 32
+    add-eos: yes
+  clean:
+    command: convert
+    inputs: ${{corpus}}
+    output: out/clean
+    dedup: true
+    split: {{train: 0.9, val: 10%}}
+    sample: ${{limit}}
+  check:
+    command: verify
+    inputs: ['${{tokens}}', out/clean]
+  copy:
+    command: convert
+    inputs: ./out/../out/tok*
+    output: out-copy
+    format: nanotron
+"""
+
+
+@pytest.fixture(autouse=True)
+def here(small_tokenizer, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "in.jsonl", jsonl(documents(60) * 2))
+    write(tmp_path / "recipe.yaml", RECIPE.format(tokenizer=small_tokenizer))
+
+
+def statuses(result):
+    return [step.status for step in result.steps]
+
+
+def test_steps_feed_each_other_and_write_what_the_commands_do(small_tokenizer, tmp_path):
+    result = run()
+    order = [(step.name, step.needs) for step in result.steps]
+    assert order == [
+        ("clean", []),
+        ("tokens", ["clean"]),
+        ("check", ["tokens", "clean"]),
+        ("copy", ["tokens"]),
+    ]
+    assert result.ok and statuses(result) == ["written", "written", "passed", "written"]
+    cli("convert", "in.jsonl", "-o", "own/clean", "--dedup", "--split", "train=0.9,val=0.1")
+    flags = ["--tokenizer", small_tokenizer, "--seq-len", 32]
+    cli("tokenize", "own/clean/train", "-o", "own/tokens", *flags)
+    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "own")
+
+
+def test_the_plan_and_what_is_skipped(tmp_path):
+    assert statuses(run(dry_run=True)) == ["new", "waiting", "not run", "waiting"]
+    assert not (tmp_path / "out").exists()
+    run()
+    assert statuses(run()) == ["up to date", "up to date", "passed", "up to date"]
+    (tmp_path / "out-copy/_manifest.json").unlink()
+    assert statuses(run(dry_run=True)) == ["up to date", "up to date", "not run", "new"]
+    write(tmp_path / "in.jsonl", jsonl(documents(70)))
+    assert statuses(run(dry_run=True)) == ["update", "waiting", "not run", "waiting"]
+    assert statuses(run()) == ["written", "written", "passed", "written"]
+
+
+def test_overrides(tmp_path):
+    write(tmp_path / "more, $x.jsonl", jsonl(documents(5, seed=1)))
+    given = ["corpus=in.jsonl", "corpus=more, $x.jsonl", "tokens.seq_len=16", "clean.dedup="]
+    run(set=[*given, "clean.template=$${text}", 'clean.where=text != "a,b=c"'])
+    clean = manifest(tmp_path / "out/clean")
+    assert (clean["counts"]["rows"], clean["options"]["template"]) == (125, "${text}")
+    assert manifest(tmp_path / "out/tokens")["tokenizer"]["seq_len"] == 16
+    run(set={"limit": 0.5, "clean.split": {"train": 1}}, overwrite=True)
+    options = manifest(tmp_path / "out/clean")["options"]
+    assert (options["sample"], options["split"]) == (0.5, ["train=1.0"])
+
+
+def test_other_options_in_a_later_step_are_refused_before_the_first_runs(tmp_path):
+    run()
+    before = snapshot(tmp_path / "out")
+    write(tmp_path / "in.jsonl", jsonl(documents(70)))
+    message = refusal(run, set="tokens.seq-len=8", exit_code=2)
+    assert "step 'tokens'" in message and "--seq-len was 32, now 8" in message
+    assert snapshot(tmp_path / "out") == before
+
+
+def test_a_bad_record_names_its_own_line_and_the_step(tmp_path):
+    write(tmp_path / "in.jsonl", jsonl(["a"]) + b"{\n")
+    message = refusal(run)
+    assert message.startswith("in.jsonl, line 2") and "stopped at step 'clean'" in message
+
+
+def test_the_command_line_and_a_failing_gate(tmp_path):
+    plan = cli("run", "recipe.yaml", "--dry-run").stdout.splitlines()
+    assert plan[2].split() == ["2.", "tokens", "tokenize", "make", "out/tokens,", "after", "clean"]
+    dataprep_kit.convert("in.jsonl", "other", workers=0)
+    write(tmp_path / "other/part-000000.parquet", "damaged")
+    failed = cli("run", "recipe.yaml", "--workers", 0, "--json", "--set", "check.inputs=other")
+    result = json.loads(failed.stdout)
+    assert (failed.returncode, result["ok"]) == (1, False)
+    assert [step["status"] for step in result["steps"]][2:] == ["failed", "not run"]
+    assert result["steps"][0]["result"]["rows"] == 60 and "step 'check' failed" in failed.stderr
+    assert not (tmp_path / "out-copy").exists()
+    passed = cli("run", "recipe.yaml", "--workers", 0)
+    assert passed.returncode == 0 and "Steps: 2 up to date, 1 passed, 1 written" in passed.stdout
