@@ -9,22 +9,19 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar, copy_context
-from typing import Annotated, NamedTuple, Protocol, TypeVar
+from contextvars import ContextVar
+from typing import Annotated, NamedTuple, Protocol
 
 import msgspec
 
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.overlap import overlapped
 
 TERM = 15.0  # seconds
 _RENEWALS_PER_TERM = 8
 _LOOKS_PER_TERM = 30
 _HELD: ContextVar["_Lease | None"] = ContextVar("lease", default=None)
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
 class Versioned(NamedTuple):
@@ -53,12 +50,6 @@ def require_lease() -> None:
     """Call before each try at changing a store. Workers hold no lease, and pass."""
     if lease := _HELD.get():
         lease.require()
-
-
-def in_threads(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Like `map`, many at once, and each under the caller's lease."""
-    context = copy_context()
-    return overlapped(lambda item: context.copy().run(call, item), items, remote=True)
 
 
 @contextmanager

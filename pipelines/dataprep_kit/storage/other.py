@@ -10,9 +10,10 @@ import fsspec
 
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage.interface import FileInfo, Sink, WritableStore
-from dataprep_kit.storage.lease import Versioned, in_threads, leased, require_lease
+from dataprep_kit.storage.lease import Versioned, leased, require_lease
 from dataprep_kit.storage.local import LocalStore
 from dataprep_kit.storage.remote import RemoteStore, explained
+from dataprep_kit.storage.threads import in_threads
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")

@@ -13,8 +13,8 @@ from typing import IO, Any, TypeVar
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.storage.blocks import BLOCK, BlockFile
 from dataprep_kit.storage.interface import FileInfo, Store
-from dataprep_kit.storage.lease import in_threads
 from dataprep_kit.storage.s3_client import Refused, bucket_and_key, client
+from dataprep_kit.storage.threads import in_threads
 
 _WILDCARD = re.compile(r"[*?\[]")
 _HEADS_PER_PAGE = 16  # a page of a listing costs about as much as this many

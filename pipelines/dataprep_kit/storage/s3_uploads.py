@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.storage.lease import in_threads
 from dataprep_kit.storage.s3_client import Client, Refused, bucket_and_key, content_md5
+from dataprep_kit.storage.threads import in_threads
 
 PART = 16 << 20
 COPIED_PART = 512 << 20

@@ -1,0 +1,26 @@
+"""Many requests at once, since each spends most of its time waiting."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from typing import TypeVar
+
+_THREADS = 32
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+
+def in_threads(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Like `map`, with few results held. The calls run under the caller's lease."""
+    pool = ThreadPoolExecutor(_THREADS)
+    pending: deque[Future[_Result]] = deque()
+    try:
+        for item in items:
+            pending.append(pool.submit(copy_context().run, call, item))
+            if len(pending) > 2 * _THREADS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
