@@ -12,7 +12,6 @@ from dataprep_kit.arranging.phases import Phases, size_of, spilled
 from dataprep_kit.arranging.plan import SplitPlan
 from dataprep_kit.arranging.steps import Spilled, SpillWriter
 from dataprep_kit.errors import DataprepError, Place, bad_data
-from dataprep_kit.formats import named_compressed
 from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
@@ -21,6 +20,7 @@ from dataprep_kit.output.output import Output
 from dataprep_kit.output.receipts import Receipt, SchemaEntry
 from dataprep_kit.output.workspace import SPILL, STAGED
 from dataprep_kit.reading.sources import Source
+from dataprep_kit.reading.tasks import decoded_size
 from dataprep_kit.stages import HASH_COLUMN
 from dataprep_kit.tables.schema import deserialize
 from dataprep_kit.units import format_size
@@ -28,7 +28,6 @@ from dataprep_kit.units import format_size
 # A phase's input is removed when its output is whole, so two copies exist at the peak.
 _COPIES = 2
 _TOKENS_PER_BYTE = 0.25
-_USUAL_EXPANSION = 3
 
 
 def scanning_job(job: Job) -> Job:
@@ -41,7 +40,7 @@ def scanning_job(job: Job) -> Job:
 
 def expected_size(job: Job, sources: Sequence[Source]) -> int:
     """A guess at what the scan will spill."""
-    size = sum(s.size * (_USUAL_EXPANSION if named_compressed(s.name) else 1) for s in sources)
+    size = sum(map(decoded_size, sources))
     if job.tokens is None or job.reading.all_columns:
         return size
     return int(size * _TOKENS_PER_BYTE * (2 if job.tokens.dtype == "uint16" else 4))

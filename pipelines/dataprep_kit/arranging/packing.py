@@ -1,4 +1,4 @@
-"""Packing one window of the token stream into sequences of one length."""
+"""Packing the token stream into sequences of one length, a window at a time."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from dataprep_kit.arranging.scatter import Shuffle
+from dataprep_kit.arranging.scatter import Shuffle, scatter
 from dataprep_kit.arranging.steps import Out, Step, whole
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, NOT_TRAINED, TOKEN_COLUMN
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Best-fit chooses among the documents that start in a window. Changing this changes outputs.
 WINDOW_TOKENS = 1 << 23
+WINDOW_BITS = 32  # a shuffled row is numbered by its window, above these bits, and its place there
 
 
 def packed_schema(schema: pa.Schema) -> pa.Schema:
@@ -34,8 +35,7 @@ class Pack(Step):
     length: int
     best_fit: bool
     pad_leftover: bool
-    start: int  # the window, in tokens from the start of the step's input
-    end: int
+    windows: tuple[tuple[int, int], ...]  # in tokens from the start of the step's input
     then: Shuffle | None
 
     def run(self, tables: Iterator[pa.Table], out: Out) -> None:
@@ -47,12 +47,25 @@ class Pack(Step):
         ):
             fix = f"Use --packing best-fit and a --seq-len of at least {lengths.max():,}."
             raise DataprepError("packing would cut a chat in two", fix)
-        # Segments lie between borders. Each goes to one sequence, in the order of the stream.
-        borders, sequences = (
-            self._best_fit(offsets) if self.best_fit else self._concat(offsets, out)
-        )
-        if not len(sequences):
-            return
+        packed = []
+        for number, (start, end) in enumerate(self.windows):
+            if self.best_fit:
+                borders, sequences = self._best_fit(offsets, start, end)
+            else:
+                borders, sequences = self._concat(offsets, start, end, out)
+            if not len(sequences):
+                continue
+            rows = self._rows(table, borders, sequences, out)
+            if self.then:
+                packed.append(self.then.keyed(rows, self.then.first + (number << WINDOW_BITS)))
+            else:
+                out.spill(rows)
+        del table
+        if self.then and packed:
+            scatter(whole(iter(packed)), self.then.bits, out)
+
+    def _rows(self, table: pa.Table, borders: Numbers, sequences: Numbers, out: Out) -> pa.Table:
+        """Segments lie between borders. Each goes to one sequence, in the order of the stream."""
         assert out.tokens is not None
         order = np.argsort(sequences, kind="stable")
         sizes = np.diff(borders)[order]
@@ -68,12 +81,7 @@ class Pack(Step):
                 values[segments.offsets[:-1]] = NOT_TRAINED
             columns.append(self._padded(values, filled, filler))
         columns.append(pa.ListArray.from_arrays(per_row.offsets.astype(np.int32), per_row.values))
-        packed = pa.Table.from_arrays(columns, schema=packed_schema(table.schema))
-        del table, segments, values
-        if self.then:
-            self.then.run(iter([packed]), out)
-        else:
-            out.spill(packed)
+        return pa.Table.from_arrays(columns, schema=packed_schema(table.schema))
 
     def _padded(self, values: NDArray[Any], filled: Numbers, filler: int | None) -> pa.Array:
         if len(values) < len(filled) * self.length:
@@ -85,17 +93,17 @@ class Pack(Step):
         offsets = np.arange(len(filled) + 1, dtype=np.int32) * self.length
         return pa.ListArray.from_arrays(offsets, values)
 
-    def _concat(self, offsets: Numbers, out: Out) -> tuple[Numbers, Numbers]:
+    def _concat(self, offsets: Numbers, start: int, end: int, out: Out) -> tuple[Numbers, Numbers]:
         # Windows are whole sequences, so only the dataset's last has anything left over.
-        leftover = 0 if self.pad_leftover else (self.end - self.start) % self.length
+        leftover = 0 if self.pad_leftover else (end - start) % self.length
         out.ledger.dropped_tokens["left over after the last sequence"] += leftover
-        end = self.end - leftover
-        inside = offsets[(offsets > self.start) & (offsets < end)]
-        borders = np.union1d(inside, np.append(np.arange(self.start, end, self.length), end))
-        return borders, (borders[:-1] - self.start) // self.length
+        end -= leftover
+        inside = offsets[(offsets > start) & (offsets < end)]
+        borders = np.union1d(inside, np.append(np.arange(start, end, self.length), end))
+        return borders, (borders[:-1] - start) // self.length
 
-    def _best_fit(self, offsets: Numbers) -> tuple[Numbers, Numbers]:
-        first, last = np.searchsorted(offsets[:-1], [self.start, self.end])
+    def _best_fit(self, offsets: Numbers, start: int, end: int) -> tuple[Numbers, Numbers]:
+        first, last = np.searchsorted(offsets[:-1], [start, end])
         starts, ends = offsets[first:last], offsets[first + 1 : last + 1]
         long = ends - starts > self.length
         cuts = [np.arange(a, b, self.length) for a, b in zip(starts[long], ends[long])]

@@ -11,13 +11,13 @@ import msgspec
 from dataprep_kit.arranging.scatter import BITS_PER_PASS, Rescatter
 from dataprep_kit.arranging.steps import Spilled, Step, run_step
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.jobs.blocks import BlockLocation
+from dataprep_kit.jobs.blocks import BlockLocation, names_in
 from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.receipts import BlockEntry, Receipt
-from dataprep_kit.output.workspace import SPILL, Workspace
+from dataprep_kit.output.workspace import RECEIPTS, SPILL, Workspace
 
 Order = tuple[Step, Sequence[Spilled]]
 
@@ -50,6 +50,7 @@ class Phases:
         self._output = output
         self._executor = executor
         self._progress = progress
+        self._recorded = names_in(output.workspace, RECEIPTS)  # by earlier runs
         self.step_size = 2 * job.reading.piece_size
         self.split = ""
         self.receipts: list[Receipt] = []  # of every step, without their blocks
@@ -60,10 +61,12 @@ class Phases:
         """With `release`, the input's spill files are removed once every step is done."""
         workspace = self._output.workspace
         keys = [self._key(number, *order) for number, order in enumerate(orders)]
-        done = {key: receipt for key in keys if (receipt := workspace.receipt(key))}
+        earlier = filter(self._recorded.__contains__, keys)
+        loaded = workspace.store.each(workspace.receipt, earlier)
+        done = {receipt.key: receipt for receipt in loaded if receipt}
         due = [(key, order) for key, order in zip(keys, orders) if key not in done]
         needed = {block.location.receipt for _, (_, inputs) in due for block in inputs}
-        lost = {key for key in needed if not workspace.store.info(workspace.path(SPILL, key))}
+        lost = needed and needed - names_in(workspace, SPILL)
         if due and not lost:
             self._progress.start(label, sum(size_of(inputs) for _, (_, inputs) in due))
             lost = self._run_all(due, done)
@@ -71,8 +74,7 @@ class Phases:
             raise SpillLost(lost)
         if release:
             used = {block.location.receipt for _, inputs in orders for block in inputs}
-            for key in used - self.still_needed:
-                self._output.discard(SPILL, key)
+            self._output.discard_all(SPILL, used - self.still_needed)
         receipts = [done[key] for key in keys]
         self.receipts += [msgspec.structs.replace(receipt, blocks=[]) for receipt in receipts]
         return receipts
@@ -91,7 +93,7 @@ class Phases:
                 call = partial(
                     run_step, self._output.workspace, key, step, inputs, self._job.tokens
                 )
-                executor.submit(size_of(inputs), call)
+                executor.submit(size_of(inputs), call, needs_model=False)
                 continue
             size, result = executor.collect()
             self._progress.advance(size)
@@ -128,6 +130,7 @@ class Phases:
             buckets = defaultdict(list)
             for block in self.blocks(scattered):
                 buckets[block.location.entry.part].append(block)
+            scattered.clear()  # or the caller would hold the first pass through all the others
             if reached == bits:
                 return dict(sorted(buckets.items()))
             reached = min(bits, reached + BITS_PER_PASS)

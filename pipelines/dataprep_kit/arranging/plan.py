@@ -94,14 +94,16 @@ class SplitPlan:
         wanted = self.wanted
         ends = [0, *accumulate(block.location.entry.tokens for block in blocks)]
         width = max(1, packing.WINDOW_TOKENS // length) * length
-        for number, start in enumerate(range(0, ends[-1], width)):
-            end = min(start + width, ends[-1])
-            first, last = bisect_right(ends, start) - 1, bisect_left(ends, end)
+        windows = [(start, min(start + width, ends[-1])) for start in range(0, ends[-1], width)]
+        at_once = max(1, self.phases.step_size * ends[-1] // (width * size_of(blocks)))
+        for number in range(0, len(windows), at_once):
+            some = windows[number : number + at_once]
+            first, last = bisect_right(ends, some[0][0]) - 1, bisect_left(ends, some[-1][1])
             then = None
-            if wanted.shuffle_seed is not None:
-                then = scatter.Shuffle(wanted.shuffle_seed, number << 32, _first_pass(bits))
-            window = (start - ends[first], end - ends[first])
-            step = packing.Pack(length, wanted.best_fit, wanted.pad_leftover, *window, then)
+            if (seed := wanted.shuffle_seed) is not None:
+                then = scatter.Shuffle(seed, number << packing.WINDOW_BITS, _first_pass(bits))
+            inside = tuple((start - ends[first], end - ends[first]) for start, end in some)
+            step = packing.Pack(length, wanted.best_fit, wanted.pad_leftover, inside, then)
             yield step, blocks[first:last]
 
     def _gathers(self, groups: Sequence[list[Spilled]]) -> Iterator[Order]:

@@ -51,12 +51,14 @@ class Shuffle(Step):
     bits: int
 
     def run(self, tables: Iterator[pa.Table], out: Out) -> None:
-        table = whole(tables)
-        keys = np.arange(self.first, self.first + len(table), dtype=np.uint64)
+        scatter(self.keyed(whole(tables), self.first), self.bits, out)
+
+    def keyed(self, table: pa.Table, first: int) -> pa.Table:
+        keys = np.arange(first, first + len(table), dtype=np.uint64)
         secret = digest_of_value("shuffle", self.seed)
         for half in (secret[:16], secret[16:]):
             keys = _mix(keys + np.uint64(int(half, 16)))
-        scatter(table.append_column(KEY_COLUMN, pa.array(keys)), self.bits, out)
+        return table.append_column(KEY_COLUMN, pa.array(keys))
 
 
 def _mix(values: NDArray[np.uint64]) -> NDArray[np.uint64]:

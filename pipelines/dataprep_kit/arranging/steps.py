@@ -5,6 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
+
+import msgspec
 
 from dataprep_kit.formats.base import Block, Encoded, Writer
 from dataprep_kit.jobs.blocks import BlockLocation, BlockWriter, DamagedBlock, StoredBlock
@@ -41,8 +44,7 @@ class SpillWriter(Writer):
         raise TypeError("spilled blocks never become a shard")
 
 
-@dataclass(frozen=True)
-class Spilled:
+class Spilled(msgspec.Struct, frozen=True, gc=False):
     location: BlockLocation
     unit: int | None = None  # its unit's number in the input, while its rows do not say so
 
@@ -81,7 +83,7 @@ def run_step(
     try:
         with workspace.create(workspace.path(SPILL, key), durable=False) as spill:
             out = Out(BlockWriter(receipt, attachments, spill, ""), tokens, ledger)
-            step.run((_table(block, workspace) for block in inputs), out)
+            step.run(workspace.store.each(partial(_table, workspace), inputs), out)
     except DamagedBlock as damage:
         location: BlockLocation = damage.args[0]
         return location
@@ -90,7 +92,7 @@ def run_step(
     return receipt
 
 
-def _table(block: Spilled, workspace: Workspace) -> pa.Table:
+def _table(workspace: Workspace, block: Spilled) -> pa.Table:
     body = StoredBlock(block.location, workspace, workspace.attachments).body()
     table = pa.ipc.open_stream(body).read_all()
     if block.unit is None or ORIGIN_COLUMN not in table.column_names:

@@ -84,6 +84,12 @@ class LocalProcesses(Executor):
             taken = {lane.gpu for lane in self._lanes}
             self._lanes += _start(next((gpu for gpu in self._gpus if gpu not in taken), None))
 
+    def reserve(self, memory: int) -> None:
+        total = self.memory * self.workers
+        if (fitting := max(1, total // memory)) < self.workers and not self._gpus:
+            self.workers, self.memory = fitting, total // fitting
+            self.restart()
+
     def use_gpus(self, count: Callable[[], int]) -> int:
         if not self._gpus and (found := self.gather([count])[0]):
             visible = os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -15,7 +15,7 @@ from dataprep_kit.executors import ray_worker
 from dataprep_kit.executors.ray_cluster import Node, connected, working_nodes
 from dataprep_kit.jobs import worker
 from dataprep_kit.jobs.executor import Call, Executor
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.jobs.request import WORKER_MEMORY, Resources
 from dataprep_kit.output.workspace import SCRATCH, Workspace
 from dataprep_kit.units import format_size
 
@@ -32,7 +32,8 @@ class RayTasks(Executor):
     shares_a_machine = False
 
     def __init__(self, resources: Resources) -> None:
-        super().__init__(1, resources.task_memory)
+        super().__init__(1, WORKER_MEMORY)
+        self._needed = 0  # by each task
         self._resources = resources
         self._driver = ray_worker.Driver(ray_worker.versions(), os.getcwd())
         self._running: dict[Any, Any] = {}  # each task's tag, by its reference
@@ -42,15 +43,22 @@ class RayTasks(Executor):
         self._counted_at = self._seen_at = time.monotonic()
         with ExitStack() as stack:
             self._ray = stack.enter_context(connected(resources))
-            self._count()
-            if self._nodes:
-                self.memory = self._memory_for_each(lambda node: node.cpus)
-            self._plain = self._with_model = self._declared(ray_worker.run_call)
+            self.reserve(WORKER_MEMORY)
             self._connection = stack.pop_all()
+
+    def reserve(self, memory: int) -> None:
+        if self._on_gpus:
+            return
+        self._needed = self.memory = max(self._needed, memory)
+        self._count()
+        if self._nodes:
+            self.memory = self._memory_for_each(lambda node: node.cpus)
+            self._count()
+        self._plain = self._with_model = self._declared(ray_worker.run_call)
 
     def _memory_for_each(self, slots: Callable[[Node], int]) -> int:
         """The share of the poorest node, or what a task needs if that is more."""
-        nodes, needed = list(filter(slots, self._nodes)), self._resources.task_memory
+        nodes, needed = list(filter(slots, self._nodes)), self._needed
         if (most := max(node.memory for node in nodes)) < needed:
             cause = f"a task needs {format_size(needed)}, and no node has over {format_size(most)}"
             raise DataprepError(cause, "Use larger nodes, or lower --shard-size.")
@@ -72,19 +80,21 @@ class RayTasks(Executor):
     def _count(self) -> None:
         """Follow the cluster as it grows and shrinks."""
         self._nodes, self._counted_at = working_nodes(self._ray), time.monotonic()
-        allowed = self._resources.memory
-        most = max(1, allowed // self._resources.task_memory) if allowed else None
-        slots = [node.gpus if self._on_gpus else node.cpus for node in self._nodes]
-        total = sum(min(count, most or count) for count in slots)
-        self.workers = max(1, min(total, self._resources.workers or total))
+        total, given = sum(map(self._slots, self._nodes)), self._resources
+        self.workers = max(1, min(total, given.workers or total))
         # Tasks that wait keep workers busy, and tell an autoscaler to add nodes.
-        self._most_running = self.workers * (2 if self.workers >= sum(slots) else 1)
-        self._most_running = min(self._most_running, self._resources.workers or self._most_running)
+        self._most_running = given.workers or self.workers * 2
+        if given.memory:
+            self._most_running = self.workers
         if total:
             self._seen_at = self._counted_at
         elif self._counted_at - self._seen_at > _EMPTY_SECONDS:
             cause = f"the cluster has had no working node for {_EMPTY_SECONDS // 60} minutes"
             raise DataprepError(cause, "Add a node; the same command resumes.")
+
+    def _slots(self, node: Node) -> int:
+        memory = min(node.memory, self._resources.memory or node.memory)
+        return min(node.gpus if self._on_gpus else node.cpus, max(1, memory // self.memory))
 
     def use_gpus(self, count: Callable[[], int]) -> int:
         if any(node.gpus for node in self._nodes) and not self._on_gpus:

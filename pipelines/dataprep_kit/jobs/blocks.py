@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
+
+import msgspec
 
 from dataprep_kit.digests import digest_of
 from dataprep_kit.formats.base import LENGTHS_COLUMN, TOKEN_COLUMN, Encoded, Writer
@@ -17,6 +20,12 @@ from dataprep_kit.tables.rows import Rows
 
 def _digest(body: bytes | memoryview, index: bytes, rows: int) -> str:
     return digest_of(body, index, rows.to_bytes(8))
+
+
+def names_in(workspace: Workspace, folder: str) -> set[str]:
+    """One listing, where asking for each file would be a request for each."""
+    children = workspace.store.children(workspace.path(folder))
+    return {os.path.basename(info.path) for info in children}
 
 
 @dataclass
@@ -69,8 +78,7 @@ class BlockWriter:
         self.spill.write(encoded.body)
 
 
-@dataclass(frozen=True)
-class BlockLocation:
+class BlockLocation(msgspec.Struct, frozen=True, gc=False):
     receipt: str
     number: int  # in that receipt
     entry: BlockEntry
@@ -107,9 +115,8 @@ class StoredBlock:
 
     def body(self) -> bytes:
         try:
-            with self._workspace.store.open(self._location.path) as file:
-                file.seek(self._location.offset)
-                body = file.read(self.size)
+            location = self._location
+            body = self._workspace.store.read_range(location.path, location.offset, self.size)
         except FileNotFoundError:
             raise DamagedBlock(self._location) from None
         if _digest(body, self.index(), self.rows) != self.digest:

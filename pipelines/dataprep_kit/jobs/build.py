@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from dataprep_kit.arranging.arrange import arrange, check_disk, expected_size, scanning_job
@@ -25,9 +25,10 @@ from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL, STAGED
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import check_unchanged
 from dataprep_kit.stages import HASH_COLUMN
-from dataprep_kit.units import counted
+from dataprep_kit.units import MB, counted
 
 _REPAIRS = 4
+_MEMORY_PER_GROWTH = 200 * MB
 
 
 @dataclass(frozen=True)
@@ -50,9 +51,16 @@ class Build:
     _receipts: set[str] = field(default_factory=set)  # those that a later run may use
 
     def run(self, maker: JobMaker) -> Built:
-        blocks = BlockStore(self.output)
+        blocks, workspace = BlockStore(self.output), self.output.workspace
+        sizes = {source.path: None if source.once else source.size for source in self.sources}
+        self.executor.check_reach(sizes, workspace)
+        if (times := self.request.growth(self.sources)) > 1:
+            self.executor.reserve(times * _MEMORY_PER_GROWTH)
         while True:
-            job = maker.job(self.options, self.executor, self.output.workspace)
+            job = maker.job(self.options, self.executor, workspace)
+            job = replace(
+                job, reading=replace(job.reading, piece_size=times * job.reading.piece_size)
+            )
             try:
                 return self._run(job, blocks)
             except StartOver as reason:
@@ -111,8 +119,7 @@ class Build:
                     job, reckoning, self.output, self.executor, self.request.progress
                 )
             except SpillLost as lost:
-                for key in lost.args[0]:
-                    self.output.discard(SPILL, key)
+                self.output.discard_all(SPILL, lost.args[0])
                 self.output.forget_unspilled()  # what it was made from is gone too
                 return None
             for receipt in every:

@@ -67,6 +67,10 @@ class Executor(ABC):
         """Start workers ahead of their first call."""
         del workers
 
+    def reserve(self, memory: int) -> None:
+        """Run fewer calls at once, if that is what gives each this much."""
+        del memory
+
     def restart(self) -> None:
         """Free what idle workers have loaded, where that is cheap."""
         self.cancel()

@@ -12,7 +12,7 @@ from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.run_task import Done
 from dataprep_kit.output.manifest import Input
-from dataprep_kit.output.receipts import Receipt
+from dataprep_kit.output.receipts import Receipt, SchemaEntry
 from dataprep_kit.output.workspace import Workspace
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.tables.rows import LINE_BITS, Rejection
@@ -56,6 +56,7 @@ class Reckoning:
         self._job = job
         self._file: _OpenFile | None = None
         self._entries: list[_Entry] = []
+        self._schemas: dict[bytes, SchemaEntry] = {}
         self._found: set[str] = set()
         self._columns: dict[str, None] = {}
         self.inputs: list[Input] = []
@@ -94,6 +95,8 @@ class Reckoning:
                 self.schemas_seen.add(digest)
                 places = {name: entry.place(at)[1] for name, at in schema.witnesses.items()}
                 self._widen(schema.data, places)
+        # The driver holds every receipt, and nearly all have the same schema.
+        receipt.schemas = [self._schemas.setdefault(s.data, s) for s in receipt.schemas]
         self.rows += receipt.rows
         self.count_losses(receipt)
         self.contents.append(done.content)

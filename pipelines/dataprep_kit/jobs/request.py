@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from dataprep_kit.jobs.progress import Progress
     from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.output.workspace import Workspace
+    from dataprep_kit.reading.sources import Source
 
-_WORKER_MEMORY = 400 * MB
+WORKER_MEMORY = 400 * MB
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,6 @@ class Resources:
     memory: int
     on_ray: bool = False
     ray_address: str | None = None
-    task_memory: int = _WORKER_MEMORY  # what one task needs at the least
 
     @classmethod
     def choose(cls, workers: int | None, memory: int | None) -> Resources:
@@ -47,7 +47,7 @@ class Resources:
         memory = memory or _machine_memory() * 3 // 4
         workers = _cores() if workers is None else workers
         if capped:
-            workers = min(workers, max(1, memory // _WORKER_MEMORY))
+            workers = min(workers, max(1, memory // WORKER_MEMORY))
         return cls(workers, memory)
 
     @classmethod
@@ -76,6 +76,11 @@ class Request:
     also_depends_on: tuple[Any, ...] = ()
     # Gives a call for each worker to run while the driver makes the JobMaker.
     head_start: Callable[[], Call | None] = lambda: None
+
+    def growth(self, sources: Sequence[Source]) -> int:
+        from dataprep_kit.reading.tasks import growth
+
+        return growth(sources, self.reading.piece_size, self.options["shard_size"])
 
 
 class JobMaker(ABC):

@@ -2,22 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 
 from dataprep_kit.formats.base import Writer
 from dataprep_kit.jobs.blocks import BlockLocation, DamagedBlock, StoredBlock
-from dataprep_kit.output.receipts import ShardReceipt
+from dataprep_kit.output.receipts import Attachments, ShardReceipt
 from dataprep_kit.output.workspace import STAGED, Workspace
 from dataprep_kit.tables.schema import deserialize
 
 
-def run_shard(
-    writer: Writer, workspace: Workspace, key: str, schema: bytes, blocks: Sequence[BlockLocation]
-) -> ShardReceipt | BlockLocation:
-    """The staged shard's receipt, or the block that is damaged."""
+def run_shards(
+    writer: Writer,
+    workspace: Workspace,
+    schema: bytes,
+    shards: Sequence[tuple[str, Sequence[BlockLocation]]],
+) -> list[ShardReceipt | BlockLocation]:
+    """For each key and its blocks, the staged shard's receipt, or the block that is damaged."""
     attachments = lru_cache(maxsize=1)(workspace.attachments)
+    return [_run_shard(writer, workspace, schema, *shard, attachments) for shard in shards]
+
+
+def _run_shard(
+    writer: Writer,
+    workspace: Workspace,
+    schema: bytes,
+    key: str,
+    blocks: Sequence[BlockLocation],
+    attachments: Callable[[str], Attachments | None],
+) -> ShardReceipt | BlockLocation:
     parts = [StoredBlock(location, workspace, attachments) for location in blocks]
     try:
         with ExitStack() as stack:

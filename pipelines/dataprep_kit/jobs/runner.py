@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -63,12 +64,12 @@ def _bring_up_to_date(
 
     from dataprep_kit.jobs.executor import open_executor
 
-    workers = request.resources.workers
     with ExitStack() as stack:
         executor = stack.enter_context(closing(open_executor(request.resources)))
         executor.on_progress = request.progress.advance
         executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
-        if workers and (call := request.head_start()):
+        has_processes = request.resources.workers and executor.shares_a_machine
+        if has_processes and (call := request.head_start()):
             for _ in range(executor.started):
                 executor.submit(None, call)
         maker = new_maker()
@@ -128,7 +129,9 @@ def _preview(
         status = "resume" if output.state.claim else "update" if manifest else "new"
         summary = _summary(request, inputs, status, None, {})
         files = [source for source in inputs.sources if not source.once]
-        summary.tasks_planned = sum(1 for _ in plan(files, request.reading))
+        piece_size = request.growth(files) * request.reading.piece_size
+        tasks = plan(files, replace(request.reading, piece_size=piece_size))
+        summary.tasks_planned = sum(1 for _ in tasks)
     summary.dry_run = True
     return summary
 

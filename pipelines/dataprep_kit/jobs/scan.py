@@ -22,6 +22,8 @@ from dataprep_kit.reading.tasks import Task, Unit, plan, units
 
 # One reader keeps about this many workers busy. With more streams, each worker reads its own.
 _WORKERS_PER_READER = 10
+_MOST_HELD = 32
+_Known = list[Done] | None
 
 
 @dataclass
@@ -47,6 +49,7 @@ class Scan:
         self._total = sum(source.size for source in sources)
         self._terms = terms
         self._executor = executor
+        self._blocks = blocks
         self._workspace = blocks.output.workspace
         self._shortcuts = shortcuts
         self._contents: list[str] = []
@@ -62,7 +65,8 @@ class Scan:
             if self.sharder.submit_one():
                 continue
             # With a limit, steps keep their data for a second try, so few may be pending.
-            crowded = self._job.limit is not None and len(queue) > self._executor.workers
+            most = min(self._executor.workers, _MOST_HELD)
+            crowded = self._job.limit is not None and len(queue) > most
             if taken in queue and queue[taken].outcome:
                 if self._take(queue.pop(taken)):
                     break
@@ -80,23 +84,34 @@ class Scan:
         self.sharder.finish()
 
     def _steps(self) -> Iterator[_Step]:
-        task = None
-        try:
-            for task in plan(self._sources, self._job.reading):
-                if (known := self._known(task)) is not None:
-                    self._executor.on_progress(task.size)
-                    yield _Step(task, None, Outcome(known))
-                elif self._deals_out(task):
+        def looked_up(planned: Task | DataprepError) -> tuple[Task | DataprepError, _Known]:
+            return planned, self._known(planned) if isinstance(planned, Task) else None
+
+        for task, known in self._workspace.store.each(looked_up, self._planned()):
+            if isinstance(task, DataprepError):
+                yield _Step(None, None, Outcome([], task))
+            elif known is not None:
+                self._executor.on_progress(task.size)
+                yield _Step(task, None, Outcome(known))
+            elif self._deals_out(task):
+                try:
                     for unit in units(task, self._job.reading):
                         yield _Step(task, unit, ends_task=False)
-                    yield _Step(task, None, Outcome([]))
-                else:
-                    yield _Step(task, task)
-                task = None
-        except DataprepError as fault:
-            yield _Step(task, None, Outcome([], fault))
+                except DataprepError as fault:
+                    yield _Step(task, None, Outcome([], fault))
+                    return
+                yield _Step(task, None, Outcome([]))
+            else:
+                yield _Step(task, task)
 
-    def _known(self, task: Task) -> list[Done] | None:
+    def _planned(self) -> Iterator[Task | DataprepError]:
+        """A fault waits for its turn, since an earlier one, or the limit, comes first."""
+        try:
+            yield from plan(self._sources, self._job.reading)
+        except DataprepError as fault:
+            yield fault
+
+    def _known(self, task: Task) -> _Known:
         contents = self._shortcuts.get(task)
         if contents is None or self._job.limit is not None:
             return None
@@ -114,7 +129,8 @@ class Scan:
             return not task.grouped
         workers = self._executor.workers
         straggler = task.size * min(2 * workers, _WORKERS_PER_READER) > self._total
-        return workers > 1 and straggler and task.is_long(self._job.reading)
+        worthwhile = workers > 1 and self._executor.shares_a_machine
+        return worthwhile and straggler and task.is_long(self._job.reading)
 
     def _submit(self, step: _Step, terms: Terms) -> None:
         if step.work is not None:
@@ -138,6 +154,8 @@ class Scan:
         for done in step.outcome.done:
             self._contents.append(done.content)
             self.reckoning.add(sources, done)
+            if not done.reused:
+                self._blocks.spilled.add(done.receipt.key)
             if self._job.arrangement is None:
                 self.sharder.add(done.receipt)
         if step.outcome.fault:

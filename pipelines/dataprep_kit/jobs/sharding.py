@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import os
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from functools import partial
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError
-from dataprep_kit.jobs.blocks import BlockLocation
+from dataprep_kit.jobs.blocks import BlockLocation, names_in
 from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
-from dataprep_kit.jobs.run_shard import run_shard
+from dataprep_kit.jobs.run_shard import run_shards
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.receipts import BlockEntry, Receipt, SchemaEntry, ShardReceipt
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL
-from dataprep_kit.units import format_size
+from dataprep_kit.units import MB, format_size
+
+# Small shards are built several to a call.
+_BATCH_SIZE = 4 * MB
+_BATCH_SHARDS = 256
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class PlannedShard:
     blocks: list[tuple[Receipt, int]] = field(default_factory=list)
     size: int = 0
@@ -40,9 +43,12 @@ class BlockStore:
         self.output = output
         self.shards: dict[str, ShardReceipt] = {}
         self._placed: dict[str, tuple[str, int]] = {}
+        self._placed_before: dict[str, int] = {}  # by receipt: its blocks up to here are in shards
+        self._released: list[str] = []
+        self.spilled: set[str] = set()  # receipts whose spill files are known to exist
         workspace = output.workspace
-        for info in workspace.store.children(workspace.path(SHARDS)):
-            receipt = workspace.shard_receipt(os.path.basename(info.path))
+        keys = sorted(names_in(workspace, SHARDS))
+        for receipt in workspace.store.each(workspace.shard_receipt, keys):
             if receipt and all(digest in output.held for digest, _ in receipt.files):
                 self._add(receipt)
 
@@ -62,18 +68,32 @@ class BlockStore:
             file, offset = self._placed[entry.digest]
             return BlockLocation(receipt.key, number, entry, self.output.held[file], offset)
         spill = workspace.path(SPILL, receipt.key)
-        if workspace.store.info(spill):
+        if receipt.key in self.spilled or workspace.store.info(spill):
+            self.spilled.add(receipt.key)
             return BlockLocation(receipt.key, number, entry, spill, entry.offset)
         return None
 
-    def release(self, receipt: Receipt) -> None:
-        """Remove the unit's spill file if shards now hold all of it."""
-        if all(entry.digest in self._placed for entry in receipt.blocks):
-            self.output.discard(SPILL, receipt.key)
+    def release(self, receipt: Receipt, at_once: int) -> None:
+        """Remove the unit's spill file if shards now hold all of it, `at_once` files together."""
+        blocks, number = receipt.blocks, self._placed_before.pop(receipt.key, 0)
+        while number < len(blocks) and blocks[number].digest in self._placed:
+            number += 1
+        if number < len(blocks):
+            self._placed_before[receipt.key] = number
+            return
+        self.spilled.discard(receipt.key)
+        self._released.append(receipt.key)
+        if len(self._released) >= at_once:
+            self.remove_released()
+
+    def remove_released(self) -> None:
+        self.output.discard_all(SPILL, self._released)
+        self._released.clear()
 
     def forget(self, receipt: Receipt) -> None:
         """Have the unit processed again."""
         self.output.discard(RECEIPTS, receipt.key)
+        self._placed_before.clear()
         for entry in receipt.blocks:
             self._placed.pop(entry.digest, None)
 
@@ -87,7 +107,9 @@ class Sharder:
         self._store = store
         self._open: dict[str, PlannedShard] = defaultdict(PlannedShard)
         self._due: deque[PlannedShard] = deque()
-        self._building: list[PlannedShard] = []
+        self._building: dict[PlannedShard, None] = {}
+        self._being_read: Counter[str] = Counter()  # blocks, by receipt
+        store.spilled = names_in(store.output.workspace, SPILL)
         self.shards: dict[str, list[PlannedShard]] = {split: [] for split in job.splits or [""]}
         self._schemas: dict[bytes, SchemaEntry] = {}
         self.lost: list[Receipt] = []  # those whose blocks are missing or damaged
@@ -127,6 +149,7 @@ class Sharder:
         while (submitted := self.submit_one()) or self._executor.busy:
             if not submitted:
                 self.built(*self._executor.collect())
+        self._store.remove_released()
 
     def _close(self, split: str) -> None:
         shard = self._open.pop(split)
@@ -137,8 +160,12 @@ class Sharder:
         self._due.append(shard)
 
     def submit_one(self) -> bool:
-        """Start a shard, if one can be built now. Its result must be passed to `built`."""
-        while self._due and len(self._schemas) == 1 and self._executor.has_room:
+        """Start on shards, if any can be built now. The result must be passed to `built`."""
+        batch: dict[PlannedShard, list[BlockLocation]] = {}
+        size = 0
+        if len(self._schemas) != 1 or not self._executor.has_room:
+            return False
+        while self._due and size < _BATCH_SIZE and len(batch) < _BATCH_SHARDS:
             shard = self._due.popleft()
             if shard.key in self._store.shards or not self.schema.columns:
                 continue
@@ -146,26 +173,32 @@ class Sharder:
             if lost := [receipt for receipt, location in found if location is None]:
                 self.lost += lost
                 continue
-            schema = self.schema.data
-            blocks = [location for _, location in found if location]
+            batch[shard] = [location for _, location in found if location]
+            size += shard.size
+            self._building[shard] = None
+            self._being_read.update(receipt.key for receipt, _ in shard.blocks)
+        if batch:
+            orders = [(shard.key, blocks) for shard, blocks in batch.items()]
             workspace = self._store.output.workspace
-            call = partial(run_shard, self._job.writer, workspace, shard.key, schema, blocks)
-            self._building.append(shard)
-            self._executor.submit(shard, call)
-            return True
-        return False
+            call = partial(run_shards, self._job.writer, workspace, self.schema.data, orders)
+            self._executor.submit(list(batch), call, needs_model=False)
+        return bool(batch)
 
-    def built(self, shard: PlannedShard, result: ShardReceipt | BlockLocation) -> None:
-        self._building.remove(shard)
-        receipts = {receipt.key: receipt for receipt, _ in shard.blocks}
-        if isinstance(result, BlockLocation):
-            self.lost += receipts.values()  # its neighbours were likely hit too
-            return
-        self._store.add_staged(result)
-        being_read = {receipt.key for other in self._building for receipt, _ in other.blocks}
-        for key in receipts.keys() - being_read:
-            self._store.release(receipts[key])
+    def built(self, batch: list[PlannedShard], results: list[ShardReceipt | BlockLocation]) -> None:
+        for shard, result in zip(batch, results):
+            del self._building[shard]
+            self._being_read.subtract(receipt.key for receipt, _ in shard.blocks)
+            receipts = {receipt.key: receipt for receipt, _ in shard.blocks}
+            if isinstance(result, BlockLocation):
+                self.lost += receipts.values()  # its neighbours were likely hit too
+                continue
+            self._store.add_staged(result)
+            for key, receipt in receipts.items():
+                if not self._being_read[key]:
+                    del self._being_read[key]
+                    self._store.release(receipt, at_once=self._executor.workers // 4)
 
     def note_cancelled(self) -> None:
         self._due += self._building
         self._building.clear()
+        self._being_read.clear()

@@ -13,7 +13,7 @@ from dataprep_kit.tables.rows import Ledger, Rejection
 from dataprep_kit.tables.schema import serialize
 
 
-class BlockEntry(msgspec.Struct, array_like=True):
+class BlockEntry(msgspec.Struct, array_like=True, gc=False):
     digest: str  # of the body and the index
     size: int
     index_size: int

@@ -9,8 +9,9 @@ from __future__ import annotations
 import io
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.errors import DataprepError, Place
@@ -20,10 +21,12 @@ from dataprep_kit.reading.opening import naming, opened
 from dataprep_kit.reading.partitions import with_partition
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source
-from dataprep_kit.storage import store_for
+from dataprep_kit.storage import is_url, stamps_of, store_for
 
 _FILE_COST = 4096  # opening a file takes about as long as processing this many bytes
 _USUAL_EXPANSION = 4
+MOST_PIECES = 1 << 17  # about a terabyte of the usual size
+_MOST_GROWTH = 16
 
 
 @dataclass(frozen=True)
@@ -105,12 +108,37 @@ def _parse(source: Source, reader: Reader, pieces: Iterator[Piece]) -> Iterator[
         yield with_partition(parsed, source.partition)
 
 
+def decoded_size(source: Source) -> int:
+    """A guess, from its name and its stored size."""
+    return source.size * (_USUAL_EXPANSION if named_compressed(source.name) else 1)
+
+
+def growth(sources: Sequence[Source], piece_size: int, largest: int) -> int:
+    """How many times larger pieces must be, for the driver to keep up with a very large job."""
+    total, times = sum(map(decoded_size, sources)), 1
+    most = min(_MOST_GROWTH, largest // piece_size)
+    while total > times * piece_size * MOST_PIECES and 2 * times <= most:
+        times *= 2
+    return times
+
+
 def plan(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task]:
     """Large files are opened as the plan reaches them; small ones are left to the workers."""
+
+    def tasks_of(part: Task | Source) -> Iterable[Task]:
+        if isinstance(part, Task):
+            return [part]
+        return list(_split(part, settings)) if is_url(part.path) else _split(part, settings)
+
+    store = store_for(sources[0].path if sources else "")
+    return chain.from_iterable(store.each(tasks_of, _groups_and_large(sources, settings)))
+
+
+def _groups_and_large(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task | Source]:
     group: list[Source] = []
     held = 0
     for source in sources:
-        cost = _FILE_COST + source.size * (_USUAL_EXPANSION if named_compressed(source.name) else 1)
+        cost = _FILE_COST + decoded_size(source)
         entry = format_by_name(source.name)
         small = cost <= settings.piece_size // 2 and not (entry and entry.companion)
         if small:
@@ -121,7 +149,7 @@ def plan(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task]:
             yield _grouped(group)
             group, held = [], 0
         if not small:
-            yield from _split(source, settings)
+            yield source
     if group:
         yield _grouped(group)
 
@@ -150,13 +178,10 @@ def _split(source: Source, settings: ReadSettings) -> Iterator[Task]:
 
 def units(task: Task, settings: ReadSettings) -> Iterator[Unit]:
     if task.grouped:
-        contents = []
-        for source in task.sources:
-            with store_for(source.path).open(source.path) as raw:
-                contents.append(raw.read())
+        contents = store_for(task.sources[0].path).each(_content, task.sources)
         yield _SmallFiles(task.sources, task.size, (0, 0), tuple(contents))
         return
-    (source,) = task.sources
+    source = _as_seen_here(*task.sources)
     start = counted = task.span.start if task.span else 0
     with (
         store_for(source.path).open(source.path) as raw,
@@ -165,15 +190,25 @@ def units(task: Task, settings: ReadSettings) -> Iterator[Unit]:
     ):
         for number, piece in enumerate(reader.cut(file, task.span)):
             if reader.needs_seeks:  # it hashed and decoded in two reads
-                check_unchanged(task.sources)
+                check_unchanged([source])
             reached = max(counted, min(raw.tell(), start + task.size))
             yield _OnePiece(task.sources, reached - counted, (start, number), reader, piece)
             counted = reached
 
 
+def _content(source: Source) -> bytes:
+    with store_for(source.path).open(source.path) as raw:
+        return raw.read()
+
+
+def _as_seen_here(source: Source) -> Source:
+    """On another machine, the same file on a shared disk may have another inode."""
+    info = None if is_url(source.path) else store_for(source.path).info(source.path)
+    return source._replace(stamp=info.stamp) if info and info.size == source.size else source
+
+
 def check_unchanged(sources: Sequence[Source]) -> None:
-    for source in sources:
-        stamp = store_for(source.path).stamp(source.path)
+    for source, stamp in zip(sources, stamps_of(source.path for source in sources)):
         if stamp is None or not source.stamp.startswith(stamp):
             fix = "Run the command again once it is finished; the work so far is kept."
             raise DataprepError("changed while it was being read", fix, Place(source.label))
