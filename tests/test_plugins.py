@@ -60,6 +60,8 @@ def test_a_stage_makes_the_text_to_tokenize_or_cache(small_tokenizer, tmp_path):
         run("upper.jsonl", "b", **extra)
         ids = [[row["input_ids"].tolist() for row in open_dataset(name)] for name in "ab"]
         assert ids[0] == ids[1] and len(ids[0]) == 50
+    options = {"stage": "mine:body", "text_column": "body", "variation": "{id}", "max_length": 8}
+    assert "no column 'id'" in refusal(run, "in.jsonl", "a", exit_code=2, **options)
 
 
 def test_a_stage_gets_cast_columns_and_may_repeat_or_reorder_rows(tmp_path):

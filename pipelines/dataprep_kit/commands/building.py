@@ -145,7 +145,13 @@ class Pipeline:
         return Job(
             key=digest_of_value(self.request.command, shaping, versions, distinct),
             reading=self._reading,
-            stages=(*rows.before_text, *text_stages, *rows.on_text, *stages, rows.select(made)),
+            stages=(
+                *rows.first_stages(stages),
+                *text_stages,
+                *rows.on_text,
+                *stages,
+                rows.select(made),
+            ),
             writer=self.writer_class(self._compression, tokens, **(writer_options or {})),
             shard_size=self._shard_size,
             keeps_most=not any(getattr(self._options, name) for name in _FILTERS),

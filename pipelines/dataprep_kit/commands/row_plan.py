@@ -48,11 +48,17 @@ class RowPlan:
         self._read: list[str] = [*self._kept, *self.renames]
         self.text_column = self._source(options.text_column)
         self.text_from = tuple(map(self._source, text_from))
-        self.before_text = self._stages_before_text()
+        self._before_text = self._stages_before_text()
         self.on_text = self._stages_on_text()
         self.reading = self._read_settings()
         if self.plugins:
             self._put_plugins_first()
+
+    def first_stages(self, later: Sequence[Stage]) -> list[Stage]:
+        """Those before the text. Plugins must also return what `later` templates read."""
+        made = {self.text_column, *self.text_from}
+        named = [n for s in later if isinstance(s, Template) for n in s.names if n not in made]
+        return [s.needing(named) if isinstance(s, UserStages) else s for s in self._before_text]
 
     def select(self, made: Sequence[str]) -> Select:
         """The last stage, which also keeps the columns `made`."""
@@ -65,7 +71,7 @@ class RowPlan:
         """They get every column, after --cast. Other flags name the columns that they return."""
         wanted = replace(self.reading, all_columns=True, as_text={})
         stage = UserStages(self.plugins, wanted, limited=self._options.limit is not None)
-        self.before_text.insert(1 if self.casts else 0, stage)
+        self._before_text.insert(1 if self.casts else 0, stage)
         self.reading = replace(
             wanted,
             columns=tuple(dict.fromkeys(name.partition("[]")[0] for name in self.casts)),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from dataprep_kit.errors import DataprepError, bad_data
@@ -25,6 +26,10 @@ class UserStages:
     plugins: tuple[Plugin, ...]
     wanted: ReadSettings  # what the later stages need of the result
     limited: bool
+
+    def needing(self, columns: Sequence[str]) -> UserStages:
+        wanted = replace(self.wanted, columns=(*self.wanted.columns, *columns))
+        return replace(self, wanted=wanted)
 
     def load(self) -> Transform:
         return self._run
