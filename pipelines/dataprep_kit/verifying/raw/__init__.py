@@ -1,0 +1,1 @@
+"""Checks on rows of any input: that they parse and fit one schema, and a rules file's rules."""
