@@ -26,6 +26,7 @@ GROUP_ORDER = (
     "Reports",
     "Tokens",
     "Model",
+    "Texts",
     "Vectors",
     "Store",
     "Packing and order",

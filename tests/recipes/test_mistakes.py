@@ -45,6 +45,8 @@ def here(small_tokenizer, tmp_path, monkeypatch):
 
 def test_the_recipe_is_right_as_it_stands():
     assert run().ok
+    os.rename("out/tokens", "moved")
+    assert run(set="check.inputs=moved/part-000000").ok
 
 
 @pytest.mark.parametrize(
@@ -95,6 +97,8 @@ def test_the_recipe_is_right_as_it_stands():
         (CHECK, "inputs:\n      - ${tokens}\n      - gone/*", 21, "does not exist"),
         (CHECK, "inputs: [${tokens}]", 19, "single quotes"),
         (CHECK, f"{CHECK}\n    encoding: none", 20, "is not an encoding"),
+        (CHECK, f"{CHECK}\n    rules: rules.yaml", 20, "rules.yaml, line 2: unknown key"),
+        (CHECK, f"{CHECK}\n    sample: most", 20, "is not a share"),
     ],
 )
 def test_in_the_file(right, wrong, line, words, tmp_path):

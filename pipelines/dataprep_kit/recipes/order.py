@@ -81,7 +81,7 @@ def _needs(
                 needs[name], made = node, True
                 _check_split(parts[len(output) :], steps[name], node)
         if not made and path != "-":
-            _check_exists(path, node, steps)
+            _check_exists(path, node, step, steps)
     return needs
 
 
@@ -100,9 +100,11 @@ def _check_split(below: list[str], source: Step, node: Node) -> None:
             raise node.error(f"step {source.name!r} has no split {below[0]!r}", fix)
 
 
-def _check_exists(path: str, node: Node, steps: Mapping[str, Step]) -> None:
+def _check_exists(path: str, node: Node, step: Step, steps: Mapping[str, Step]) -> None:
     store = store_for(path)
-    if not store.info(path) and not store.glob(path):
+    # `verify` knows a Megatron dataset by what the names of its two files share.
+    endings = ("", ".idx", ".bin") if step.command == "verify" else ("",)
+    if not any(store.info(path + ending) for ending in endings) and not store.glob(path):
         fix = "Check the path, which starts from the working folder."
         if (name := os.path.normpath(path)) in steps:
             fix = f"For that step's output, write ${{{name}}}."

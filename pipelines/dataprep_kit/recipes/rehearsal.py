@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
 import re
 from typing import Any
 
 from dataprep_kit.commands.declaring import paths
 from dataprep_kit.commands.reading import read_settings
+from dataprep_kit.commands.verify import VerifyOptions
 from dataprep_kit.errors import DataprepError, Place, explaining_system_errors
 from dataprep_kit.jobs.summary import Summary
 from dataprep_kit.output.output import Output
 from dataprep_kit.reading.sources import STDIN
 from dataprep_kit.recipes.keys import function_of
 from dataprep_kit.recipes.recipe import Step
+from dataprep_kit.units import parse_share
 
 
 def rehearse(step: Step, arguments: dict[str, Any], inputs_are_ready: bool) -> Summary | None:
@@ -30,7 +33,9 @@ def _rehearse(step: Step, arguments: dict[str, Any], inputs_are_ready: bool) -> 
     function = function_of(step.command)
     options = function.__dict__["declaration"](**arguments)
     if step.output is None:
-        _check_reading(options)
+        read_settings(options)
+        if step.command == "verify":
+            _check_verify(options)
     elif inputs_are_ready:
         summary: Summary = function(**arguments, dry_run=True)
         return summary
@@ -49,8 +54,15 @@ def _holds_a_table(folder: str) -> bool:
     return manifest is not None and manifest.tokenizer is None
 
 
-def _check_reading(options: Any) -> None:
-    read_settings(options)
+def _check_verify(options: VerifyOptions) -> None:
+    """It has no dry run. What hangs on the kind of its inputs is left until it runs."""
+    options.resources()
+    if options.sample not in (None, "all"):
+        parse_share(str(options.sample), "--sample")
+    if options.rules is not None:
+        from dataprep_kit.verifying.raw.rule_file import load_rules
+
+        load_rules(os.fspath(options.rules))
 
 
 def _line_of(error: DataprepError, step: Step) -> Place:
