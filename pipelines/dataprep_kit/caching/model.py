@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import importlib
 import inspect
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dataprep_kit.caching.loading import brief, check_device, load_transformer
 from dataprep_kit.caching.model_files import ModelFiles
 from dataprep_kit.caching.row_index import POOLED, STATES
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.lazy import np
-from dataprep_kit.storage import store_for
-from dataprep_kit.units import listed
 
-_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _BODIES = ("text_model", "language_model", "encoder", "decoder")
 _FINAL_NORMS = ("final_layer_norm", "final_layernorm", "final_norm", "norm", "norm_f", "ln_f")
 
@@ -49,12 +46,9 @@ class Model:
         self._spec, self._outputs, self._place = spec, spec.outputs, Place(spec.files.name)
         if spec.threads:
             self._torch.set_num_threads(spec.threads)
-        try:
-            self._torch.zeros(1, device=spec.device).cpu()
-        except Exception as error:  # each kind of device fails in its own way
-            cause = f"--device {spec.device} cannot be used ({_brief(error)})"
-            raise DataprepError(cause, "Use --device cpu, or one that this torch has.") from None
-        self._model, self._has_pooler = self._load()
+        check_device(spec.device)
+        loaded = load_transformer(spec.files, spec.outputs.precision, spec.device)
+        self._model, self._has_pooler = loaded
         takes = inspect.signature(self._model.forward).parameters
         self._extras = {"use_cache": False} if "use_cache" in takes else {}
         self._norm = _final_norm(self._model)
@@ -63,41 +57,6 @@ class Model:
             self._norm.register_forward_pre_hook(self._note_input_of_norm)
         if self._norm is None and self._outputs.final_norm and self._outputs.layer != -1:
             raise DataprepError("has no final norm", "Leave --final-norm out.", self._place)
-
-    def _load(self) -> tuple[Any, bool]:
-        files = self._spec.files
-        dtype = getattr(self._torch, _DTYPES[self._outputs.precision])
-        safely = {"local_files_only": True, "trust_remote_code": False}
-        try:
-            with _quiet_transformers() as transformers:
-                config = transformers.AutoConfig.from_pretrained(files.folder, **safely)
-                kind, config = _text_model(transformers, config)
-                model, report = kind.from_pretrained(
-                    files.folder,
-                    config=config,
-                    dtype=dtype,
-                    use_safetensors=True,
-                    output_loading_info=True,
-                    **safely,
-                )
-            if "decoder_input_ids" in inspect.signature(model.forward).parameters:
-                model = model.get_encoder()
-            model.to(self._spec.device).eval()
-        except MemoryError:
-            raise
-        except Exception as error:  # transformers raises no narrower type
-            fix = (
-                "It must be whole, and of a kind that transformers knows: its own code is not run."
-            )
-            raise DataprepError(f"cannot be loaded ({_brief(error)})", fix, self._place) from None
-        if any(store_for(path).stamp(path) != stamp for path, stamp in files.watched.items()):
-            raise DataprepError("was changed during the run", "Run again.", self._place)
-        # transformers would fill them with random numbers.
-        missing = sorted(report["missing_keys"])
-        if needed := [name for name in missing if "pooler." not in name]:
-            cause = f"its weights lack {listed(needed, 3)}"
-            raise DataprepError(cause, "Check that they belong to its config.json.", self._place)
-        return model, not missing
 
     def _note_input_of_norm(self, module: Any, inputs: tuple[Any, ...]) -> None:
         self._before_norm = inputs[0]
@@ -135,9 +94,7 @@ class Model:
             fix = (
                 "Check that it is a text encoder, that the tokenizer is its own, and --max-length."
             )
-            raise DataprepError(
-                f"failed on these ids ({_brief(error)})", fix, self._place
-            ) from None
+            raise DataprepError(f"failed on these ids ({brief(error)})", fix, self._place) from None
 
     def _states(self, output: Any) -> Any:
         layer, normed = self._outputs.layer, self._outputs.final_norm
@@ -165,39 +122,8 @@ class Model:
         return last[range(len(last)), places]
 
 
-def _text_model(transformers: Any, config: Any) -> tuple[Any, Any]:
-    """The class that loads only the text encoder, and its settings."""
-    if config.model_type == "clip":
-        config.text_config.projection_dim = config.projection_dim
-        return transformers.CLIPTextModelWithProjection, config.text_config
-    if "CLIPTextModelWithProjection" in (config.architectures or ()):
-        return transformers.CLIPTextModelWithProjection, config
-    if type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
-        return transformers.AutoModelForTextEncoding, config
-    return transformers.AutoModel, config
-
-
 def _final_norm(model: Any) -> Any:
     children = dict(model.named_children())
     found = [children[name] for name in _FINAL_NORMS if name in children]
     found += [_final_norm(children[name]) for name in _BODIES if name in children]
     return next((norm for norm in found if norm is not None), None)
-
-
-def _brief(error: Exception) -> str:
-    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(". ")
-
-
-@contextmanager
-def _quiet_transformers() -> Iterator[Any]:
-    transformers: Any = importlib.import_module("transformers")
-    logging = transformers.utils.logging
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
-    try:
-        yield transformers
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

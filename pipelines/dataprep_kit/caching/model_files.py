@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 from dataprep_kit.digests import digest_of, digest_of_value
@@ -21,7 +20,7 @@ _CONFIG, _WEIGHTS, _SHARDED = "config.json", "model.safetensors", "model.safeten
 _LAYER_COUNTS = ("encoder_layers", "num_hidden_layers", "num_layers", "n_layer", "n_layers")
 # Saving a model again changes these, and nothing that it computes.
 _INCIDENTAL = ("transformers_version", "_name_or_path")
-_ONLY_SAFETENSORS = (
+ONLY_SAFETENSORS = (
     "Other weights are pickles, which can run code. If you trust them, convert them: "
     "AutoModel.from_pretrained(NAME).save_pretrained(FOLDER)."
 )
@@ -34,6 +33,15 @@ class ModelFiles:
     digest: str
     layers: int | None
     watched: dict[str, str | None] = field(compare=False)
+    weights: tuple[str, ...] = field(compare=False)
+
+    def check_unchanged(self) -> None:
+        if not is_unchanged(self.watched):
+            raise DataprepError("was changed during the run", "Run again.", Place(self.name))
+
+
+def is_unchanged(watched: Mapping[str, str | None]) -> bool:
+    return all(store_for(path).stamp(path) == stamp for path, stamp in watched.items())
 
 
 def read_settings(path: str | None) -> dict[str, Any]:
@@ -46,14 +54,14 @@ def read_settings(path: str | None) -> dict[str, Any]:
 
 def find_model(name: str, revision: str | None) -> ModelFiles:
     """`name` is a folder, or a model on the Hub."""
-    path, place = os.path.expanduser(name), Place(without_secrets(name))
-    locate: Callable[[str], str | None]
-    if os.path.isdir(path):
-        name, locate = os.path.basename(os.path.abspath(path)), partial(_in_folder, path)
-    elif os.path.exists(path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
-        raise DataprepError("is not a model's folder", "Check the path.", place)
-    else:
-        locate = _OnHub(name, revision).locate
+    return model_in(Repository(name, revision))
+
+
+def model_in(repository: Repository, subfolder: str = "") -> ModelFiles:
+    def locate(file: str) -> str | None:
+        return repository.locate(os.path.join(subfolder, file))
+
+    name, place = repository.name, repository.place
     if (config := locate(_CONFIG)) is None:
         raise DataprepError(f"has no {_CONFIG}", "Name a transformers model.", place)
     settings = read_settings(config)
@@ -66,40 +74,65 @@ def find_model(name: str, revision: str | None) -> ModelFiles:
         raise DataprepError("has an adapter", "Merge it into the weights first.", place)
     watched = {file: store_for(file).stamp(file) for file in (config, *weights)}
     shaping = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
-    digests = [_remembered_digest(file, watched[file]) for file in weights]
+    digests = [remembered_digest(file, watched[file]) for file in weights]
     text = settings.get("text_config") or settings
     counts = (text.get(key) for key in _LAYER_COUNTS) if isinstance(text, dict) else ()
     layers = next((count for count in counts if type(count) is int), None)
-    return ModelFiles(name, folder, digest_of_value(shaping, digests), layers, watched)
+    digest = digest_of_value(shaping, digests)
+    return ModelFiles(name, folder, digest, layers, watched, tuple(weights))
 
 
 def _in_folder(folder: str, file: str) -> str | None:
     return path if os.path.isfile(path := os.path.abspath(os.path.join(folder, file))) else None
 
 
-class _OnHub:
-    def __init__(self, name: str, revision: str | None) -> None:
-        self._name, self._revision = name, revision
-        self._snapshot: str | None = None
+class Repository:
+    """A model's files: in a folder, or at one commit on the Hub."""
 
-    def locate(self, file: str) -> str | None:
-        """The first file settles the commit, and what is cached of it needs no request."""
-        if self._snapshot and (cached := _in_folder(self._snapshot, file)):
+    def __init__(self, name: str, revision: str | None) -> None:
+        path, self.place = os.path.expanduser(name), Place(without_secrets(name))
+        self.name, self._revision = name, revision
+        self.root: str | None = None  # on the Hub, the first file settles it
+        self.on_hub = not os.path.isdir(path)
+        if not self.on_hub:
+            self.root = os.path.abspath(path)
+            self.name = os.path.basename(self.root)
+        elif os.path.exists(path) or name.startswith((".", "/", "~")) or name.count("/") > 1:
+            raise DataprepError("is not a model's folder", "Check the path.", self.place)
+
+    @property
+    def commit(self) -> str | None:
+        return os.path.basename(self.root) if self.on_hub and self.root else None
+
+    def locate(self, file: str, needs_answer: bool = True) -> str | None:
+        """What is cached needs no request. Without `needs_answer`, silence means no such file."""
+        if self.root and ((cached := _in_folder(self.root, file)) or not self.on_hub):
             return cached
-        if self._snapshot and file == _WEIGHTS and _in_folder(self._snapshot, _SHARDED):
+        is_whole = os.path.basename(file) == _WEIGHTS  # they may be in shards instead
+        if self.root and is_whole and _in_folder(self.root, file.replace(_WEIGHTS, _SHARDED)):
+            return None
+        if self.root and self._is_known_absent(file):
             return None
         try:
-            path = download(self._name, self._revision, file)
+            path = download(self.name, self._revision, file)
         except NoAnswer as silence:
-            if file == _WEIGHTS:  # they may be in shards
+            if is_whole or not needs_answer:
                 return None
-            missing = _WEIGHTS if file == _SHARDED else file
-            raise not_cached(self._name, missing, str(silence)) from None
-        if path and os.path.dirname(path) != (self._snapshot or os.path.dirname(path)):
-            cause = "changed on the Hub while it was being fetched"
-            raise DataprepError(cause, "Run the command again.", Place(self._name))
-        self._snapshot = self._snapshot or (path and os.path.dirname(path))
+            raise not_cached(self.name, file.replace(_SHARDED, _WEIGHTS), str(silence)) from None
+        if path:
+            root = path.removesuffix(os.sep + file)
+            if root != (self.root or root):
+                cause = "changed on the Hub while it was being fetched"
+                raise DataprepError(cause, "Run the command again.", self.place)
+            self.root = root
         return path
+
+    def _is_known_absent(self, file: str) -> bool:
+        from huggingface_hub import try_to_load_from_cache
+
+        # Besides a path or None, it may give a mark that the commit has no such file.
+        cached = try_to_load_from_cache(self.name, file, revision=self.commit)
+        return not isinstance(cached, str | None)
 
 
 def _weights(locate: Callable[[str], str | None], place: Place) -> list[str]:
@@ -107,18 +140,18 @@ def _weights(locate: Callable[[str], str | None], place: Place) -> list[str]:
         return [whole]
     shards = read_settings(locate(_SHARDED)).get("weight_map")
     if not shards or not isinstance(shards, dict):
-        raise DataprepError(f"has no {_WEIGHTS}", _ONLY_SAFETENSORS, place)
+        raise DataprepError(f"has no {_WEIGHTS}", ONLY_SAFETENSORS, place)
     paths = []
     for name in sorted(set(map(str, shards.values()))):
         if not name.endswith(".safetensors") or "/" in name:
-            raise DataprepError(f"lists {name!r} among its weights", _ONLY_SAFETENSORS, place)
+            raise DataprepError(f"lists {name!r} among its weights", ONLY_SAFETENSORS, place)
         if (path := locate(name)) is None:
             raise DataprepError(f"lacks {name}", "Download or copy it again.", place)
         paths.append(path)
     return paths
 
 
-def _remembered_digest(path: str, stamp: str | None) -> str:
+def remembered_digest(path: str, stamp: str | None) -> str:
     """Kept in the user's cache folder, so that gigabytes are hashed once."""
     folder = user_cache("weights-1")
     note = os.path.join(folder, digest_of(os.fsencode(f"{os.path.realpath(path)}\0{stamp}")))

@@ -14,7 +14,7 @@ from dataprep_kit.commands.declaring import paths
 from dataprep_kit.commands.reading import read_settings
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import TOKEN_COLUMN
-from dataprep_kit.inspection import sampling
+from dataprep_kit.inspection import sampling, vectors
 from dataprep_kit.inspection.cache import add_cache
 from dataprep_kit.inspection.decoding import find_decoder
 from dataprep_kit.inspection.files import file_kinds, rows_in_footers, spooled
@@ -53,10 +53,12 @@ class _Run:
         if not self._paths:
             raise DataprepError("there is nothing to inspect", "Name a file or a folder.")
         settings = replace(read_settings(options), piece_size=sampling.PIECE)
-        inputs = find_inputs(self._paths, None, bool(settings.input_format))
-        self._ignored = inputs.ignored
         self._manifest, folder, beside = _manifests(self._paths)
+        files = vectors.id_files(folder, self._manifest) or self._paths
+        inputs = find_inputs(files, None, bool(settings.input_format))
+        self._ignored = inputs.ignored
         self._is_cache = self._manifest is not None and self._manifest.format == row_index.FORMAT
+        self._has_no_text = self._is_cache or bool(self._manifest and self._manifest.vectors)
         self._notes = [] if self._manifest else inputs.notes
         given = None
         if options.tokenizer is not None:
@@ -123,6 +125,7 @@ class _Run:
         self._add_lengths(result, total)
         if self._manifest:
             _add_manifest(result, self._manifest)
+            vectors.add_vectors(result, self._paths[0], self._manifest, self._options.cut)
             if self._is_cache:
                 add_cache(result, self._paths[0], self._manifest)
         return result
@@ -201,7 +204,7 @@ class _Run:
                 result.tokens = Figure(round(total.text_tokens), "counted" if exact else basis)
                 result.tokenizer = self._tokenizer
                 result.notes += counter.notes
-        elif survey.rows and (options.text_column or counter or not self._is_cache):
+        elif survey.rows and (options.text_column or counter or not self._has_no_text):
             names = listed(column.name for column in result.columns)
             cause = f"no row that was read has text in {survey.text_column!r}"
             if options.text_column or counter:

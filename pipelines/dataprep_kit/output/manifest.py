@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 
@@ -68,9 +68,12 @@ class Vectors(msgspec.Struct, frozen=True):
     revision: str | None
     digest: str
     dimensions: int
-    dtype: str  # as stored: "fp32", "fp16", "int8" or "bits"
+    dtype: Literal["fp32", "fp16", "int8", "bits"]  # as stored
     normalized: bool
     precision: str  # that the model ran in
+    max_length: int  # in tokens, with the prompt and the tokenizer's own
+    prompt: str = ""
+    scale: float | None = None  # an int8 value times this is the number that it stands for
 
 
 class Counts(msgspec.Struct):
@@ -165,5 +168,8 @@ def began_publishing(folder: str) -> bool:
 
 def shard_paths(folder: str, manifest: Manifest) -> list[str]:
     """The first file of each shard, or the folder of each split."""
+    if manifest.format == "npy":
+        fix = "Embed with --format parquet, or name its *.ids.parquet files for the other columns."
+        raise DataprepError("holds vectors as .npy, which is not read as input", fix, Place(folder))
     names = [split.name for split in manifest.splits] + [s.files[0].name for s in manifest.shards]
     return [os.path.join(folder, name) for name in names]

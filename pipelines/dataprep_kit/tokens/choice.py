@@ -61,7 +61,7 @@ class EngineChooser:
         versions = [installed_version(kind.package) for kind in (FAST_ENGINES[name], Reference)]
         spec = self._spec
         return digest_of_value(
-            spec.digest, spec.parse_special_tokens, name, versions, probe.VERSION
+            spec.digest, spec.parse_special_tokens, spec.normalizer, name, versions, probe.VERSION
         )
 
 

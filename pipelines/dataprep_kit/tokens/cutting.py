@@ -47,7 +47,9 @@ def cut_pattern(definition: Definition) -> re.Pattern[str] | None:
     """A pattern that matches, with no width, where a cut is safe. None if nowhere is."""
     for token in definition.matched_tokens:
         content = token["content"]
-        if token.get("rstrip") or token.get("lstrip") or re.search(r"\S\s|\s\S", content):
+        # A letter follows every cut, so a token like <mask> takes no space across one.
+        strips_left = token.get("lstrip") and not content.startswith(("<", "["))
+        if token.get("rstrip") or strips_left or re.search(r"\S\s|\s\S", content):
             return None
     steps = definition.pre_tokenizers
     splitters = [number for number, step in enumerate(steps) if _splits_words(step)]

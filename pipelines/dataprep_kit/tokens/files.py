@@ -21,7 +21,7 @@ DEFINITION = "tokenizer.json"
 _SETTINGS = ("tokenizer_config.json", "special_tokens_map.json", "config.json")
 _LAST_RESORT = "generation_config.json"
 _OUT_OF_REACH = "the Hub is offline or out of reach"
-_CONVERT = (
+CONVERT = (
     "If it has only older files, convert them with transformers: "
     "AutoTokenizer.from_pretrained(NAME).save_pretrained(FOLDER)."
 )
@@ -55,7 +55,7 @@ def find_tokenizer(name: str, revision: str | None = None) -> TokenizerFiles:
         definition = os.path.join(path, DEFINITION) if os.path.isdir(path) else path
         folder = os.path.dirname(definition)
         if not os.path.isfile(definition):
-            raise DataprepError(f"has no {DEFINITION}", _CONVERT, Place(name))
+            raise DataprepError(f"has no {DEFINITION}", CONVERT, Place(name))
         return _read(os.path.basename(path), None, definition, partial(os.path.join, folder), [])
     if name.startswith((".", "/", "~")) or name.endswith(".json") or name.count("/") > 1:
         raise DataprepError(
@@ -119,7 +119,7 @@ def from_hub(name: str, revision: str | None, with_settings: bool = True) -> Tok
     except NoAnswer as silence:
         raise not_cached(name, DEFINITION, str(silence)) from None
     if definition is None:
-        raise DataprepError(f"has no {DEFINITION} on the Hub", _CONVERT, Place(name))
+        raise DataprepError(f"has no {DEFINITION} on the Hub", CONVERT, Place(name))
     snapshot = os.path.dirname(definition)
     # Another tool may move this branch in the cache, which an up-to-date check must notice.
     branch = os.path.normpath(os.path.join(snapshot, "..", "..", "refs", revision or "main"))

@@ -33,7 +33,7 @@ class Frame:
 
 def frame(spec: TokenizerSpec, bos: End, eos: End, pad: End = _NO_PAD) -> Frame:
     loaded = load(spec)
-    prefix, suffix = _added_by_tokenizer(loaded)
+    prefix, suffix = added_by_tokenizer(loaded)
     prefix = _tokens(spec, loaded, bos, prefix, required=bool(bos.add))
     suffix = _tokens(spec, loaded, eos, suffix, required=True)
     engines = tuple(name for name, kind in FAST_ENGINES.items() if kind.fits(loaded.definition))
@@ -52,7 +52,7 @@ def frame(spec: TokenizerSpec, bos: End, eos: End, pad: End = _NO_PAD) -> Frame:
     )
 
 
-def _added_by_tokenizer(loaded: Loaded) -> tuple[tuple[int, ...], tuple[int, ...]]:
+def added_by_tokenizer(loaded: Loaded) -> tuple[tuple[int, ...], tuple[int, ...]]:
     from tokenizers import Tokenizer, models
 
     # A vocabulary of one word, with an id that nothing else has, shows where the text goes.

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+import msgspec
+
 from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DataprepError, Place, first_line
 from dataprep_kit.lazy import np
@@ -24,6 +26,7 @@ class TokenizerSpec:
     path: str = field(compare=False)
     digest: str
     parse_special_tokens: bool
+    normalizer: bytes | None = None  # as JSON, where a model's settings outrank the file's
 
 
 class Loaded:
@@ -33,6 +36,8 @@ class Loaded:
             raise DataprepError("was changed during the run", "Run again.", Place(spec.path))
         try:
             self.definition = Definition.parse(data, spec.parse_special_tokens)
+            if spec.normalizer:
+                self.definition.settings["normalizer"] = msgspec.json.decode(spec.normalizer)
             self.reference = Reference(self.definition)
             self.vocab_size = self.reference.id_count()
         except Exception as error:  # `tokenizers` raises no narrower type

@@ -18,6 +18,7 @@ _TABLE = {
     "webdataset": "records.TarShard",
     "parquet": "tables.ParquetShard",
     "cache": "tables.ParquetShard",
+    "npy": "vectors.NpyShard",
     "arrow": "tables.ArrowShard",
     "hf": "tables.ArrowShard",
 }

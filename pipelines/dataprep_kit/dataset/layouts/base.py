@@ -10,7 +10,7 @@ from dataprep_kit.dataset.listing import Stored
 from dataprep_kit.dataset.samples import Sample
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN
-from dataprep_kit.output.manifest import Manifest, Tokens
+from dataprep_kit.output.manifest import Manifest, Tokens, Vectors
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.units import listed
 
@@ -32,6 +32,7 @@ class Layout:
     compressed: bool = False  # within the file, where its name does not show it
     columns: tuple[str, ...] | None = None  # those wanted
     token_dtype: str | None = None
+    vectors: Vectors | None = None
 
     @classmethod
     def of(
@@ -43,7 +44,8 @@ class Layout:
         if absent := [name for name in columns or () if name not in stored]:
             raise DataprepError(f"there is no column {listed(absent)}", f"It has {listed(stored)}.")
         compressed = manifest.options.get("compression") not in (None, "none")
-        return cls(manifest.format, False, manifest.tokenizer, stored, compressed, columns)
+        tokens, vectors = manifest.tokenizer, manifest.vectors
+        return cls(manifest.format, False, tokens, stored, compressed, columns, None, vectors)
 
 
 class Shard(ABC):

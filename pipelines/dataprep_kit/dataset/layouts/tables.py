@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +16,7 @@ from dataprep_kit.dataset.held import ROW_GROUPS
 from dataprep_kit.dataset.layouts.base import ARRAY_COLUMNS, SETTINGS, Layout, Shard
 from dataprep_kit.dataset.listing import Stored
 from dataprep_kit.dataset.samples import Sample
+from dataprep_kit.embedding.stored import COLUMN, NUMPY_TYPES
 from dataprep_kit.formats.arrow_framing import FILE_START
 from dataprep_kit.formats.parquet import explaining_damage
 from dataprep_kit.reading.opening import opened
@@ -50,29 +51,38 @@ class _Batches:
                 while source.tell() < buffer.size:
                     self._batches += pa.ipc.open_stream(source, options=_OPTIONS)
         self._starts = list(accumulate(map(len, self._batches), initial=0))
-        self._columns: dict[int, list[tuple[str, pa.Array, bool]]] = {}
+        self._columns: dict[int, list[tuple[str, pa.Array, Any]]] = {}
         self._layout = layout
         check_rows(self._starts[-1], rows)
 
-    def _checked_columns(self, index: int) -> list[tuple[str, pa.Array, bool]]:
+    def _checked_columns(self, index: int) -> list[tuple[str, pa.Array, Any]]:
         batch, wanted, columns = self._batches[index], self._layout.columns, []
         with explaining_damage("Arrow"):
             batch.validate()
             for name, column in zip(batch.schema.names, batch.columns):
                 if wanted is None or name in wanted:
                     column.validate(full=True)  # Arrow trusts offsets, and crashes on false ones
-                    is_array = bool(self._layout.tokens) and name in ARRAY_COLUMNS
-                    columns.append((name, column, is_array and _holds_integer_lists(column)))
+                    columns.append((name, column, self._array_type(name, column)))
         self._columns[index] = columns
         return columns
+
+    def _array_type(self, name: str, column: pa.Array) -> Any:
+        """None for a column that is served as Python values."""
+        if self._layout.tokens and name in ARRAY_COLUMNS and _holds_integer_lists(column):
+            return np.dtype(np.int64)
+        if self._layout.vectors and name == COLUMN:
+            if not pa.types.is_fixed_size_list(column.type) or column.null_count:
+                raise damaged(f"{COLUMN!r} does not hold a vector for each row")
+            return np.dtype(NUMPY_TYPES[self._layout.vectors.dtype])
+        return None
 
     def sample(self, row: int) -> Sample:
         index = bisect_right(self._starts, row) - 1
         row -= self._starts[index]
         sample = {}
-        for name, column, is_array in self._columns.get(index) or self._checked_columns(index):
+        for name, column, dtype in self._columns.get(index) or self._checked_columns(index):
             cell = column[row]
-            sample[name] = cell.values.to_numpy().astype(np.int64) if is_array else cell.as_py()
+            sample[name] = cell.as_py() if dtype is None else cell.values.to_numpy().astype(dtype)
         return sample
 
 
@@ -125,9 +135,11 @@ class ArrowShard(DecodedShard):
 class ParquetShard(Shard):
     """Decoded a row group at a time, and once for all the processes of a machine."""
 
-    def __init__(self, files: ShardFiles, rows: int, layout: Layout) -> None:
-        self._files, self._layout = files, layout
-        self._buffer = files.open(files.stored[0], _mapped)
+    def __init__(
+        self, files: ShardFiles, rows: int, layout: Layout, stored: Stored | None = None
+    ) -> None:
+        self._files, self._layout, self._stored = files, layout, stored or files.stored[0]
+        self._buffer = files.open(self._stored, _mapped)
         with explaining_damage("Parquet"):
             self._footer = footer = pq.read_metadata(pa.BufferReader(self._buffer))
         groups = map(footer.row_group, range(footer.num_row_groups))
@@ -136,10 +148,10 @@ class ParquetShard(Shard):
 
     def sample(self, row: int) -> Sample:
         group = bisect_right(self._starts, row) - 1
-        key = (self._files.token, self._files.stored[0].name, group)
+        key = (self._files.token, self._stored.name, group)
         if (batches := ROW_GROUPS.get(key)) is None:
             files, decode = self._files.fresh(), partial(self._decode, group)
-            buffer = files.derived("group", files.stored[0], decode, _mapped, group)
+            buffer = files.derived("group", self._stored, decode, _mapped, group)
             batches = _Batches(buffer, self._starts[group + 1] - self._starts[group], self._layout)
             ROW_GROUPS.put(key, batches, files.copies_used)
         return batches.sample(row - self._starts[group])

@@ -1,0 +1,93 @@
+"""Loading a text model through transformers, from safetensors, and without its own code."""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from dataprep_kit.batching.budget import is_out_of_memory
+from dataprep_kit.caching.model_files import ModelFiles
+from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.units import listed
+
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+
+
+def torch_dtype(precision: str) -> Any:
+    return getattr(importlib.import_module("torch"), _DTYPES[precision])
+
+
+def check_device(device: str) -> None:
+    torch: Any = importlib.import_module("torch")
+    try:
+        torch.zeros(1, device=device).cpu()
+    except Exception as error:  # each kind of device fails in its own way
+        cause = f"--device {device} cannot be used ({brief(error)})"
+        raise DataprepError(cause, "Use --device cpu, or one that this torch has.") from None
+
+
+def load_transformer(files: ModelFiles, precision: str, device: str) -> tuple[Any, bool]:
+    """The model, and whether the weights of its pooler, if it has one, were there."""
+    place = Place(files.name)
+    safely = {"local_files_only": True, "trust_remote_code": False}
+    try:
+        with _quiet_transformers() as transformers:
+            config = transformers.AutoConfig.from_pretrained(files.folder, **safely)
+            kind, config = _text_model(transformers, config)
+            model, report = kind.from_pretrained(
+                files.folder,
+                config=config,
+                dtype=torch_dtype(precision),
+                use_safetensors=True,
+                output_loading_info=True,
+                **safely,
+            )
+        if "decoder_input_ids" in inspect.signature(model.forward).parameters:
+            model = model.get_encoder()
+        model.to(device).eval()
+    except Exception as error:  # transformers raises no narrower type
+        if is_out_of_memory(error):
+            raise MemoryError from None
+        fix = "It must be whole, and of a kind that transformers knows: its own code is not run."
+        raise DataprepError(f"cannot be loaded ({brief(error)})", fix, place) from None
+    files.check_unchanged()
+    # transformers would fill them with random numbers.
+    missing = sorted(report["missing_keys"])
+    if needed := [name for name in missing if "pooler." not in name]:
+        cause = f"its weights lack {listed(needed, 3)}"
+        raise DataprepError(cause, "Check that they belong to its config.json.", place)
+    return model, not missing
+
+
+def _text_model(transformers: Any, config: Any) -> tuple[Any, Any]:
+    """The class that loads only the text encoder, and its settings."""
+    if config.model_type == "clip":
+        config.text_config.projection_dim = config.projection_dim
+        return transformers.CLIPTextModelWithProjection, config.text_config
+    if "CLIPTextModelWithProjection" in (config.architectures or ()):
+        return transformers.CLIPTextModelWithProjection, config
+    if type(config) in transformers.MODEL_FOR_TEXT_ENCODING_MAPPING:
+        return transformers.AutoModelForTextEncoding, config
+    return transformers.AutoModel, config
+
+
+def brief(error: Exception) -> str:
+    return (str(error).strip().splitlines() or [type(error).__name__])[0][:200].rstrip(". ")
+
+
+@contextmanager
+def _quiet_transformers() -> Iterator[Any]:
+    transformers: Any = importlib.import_module("transformers")
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield transformers
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()

@@ -1,0 +1,80 @@
+"""`embed` from start to end: the size of its tasks, the run, and the removal of its store."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from dataprep_kit.commands.embed import EmbedOptions, EmbedSummary, pipeline_of
+from dataprep_kit.embedding.decisions import read_decisions
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.jobs import runner
+from dataprep_kit.output.manifest import read_manifest
+from dataprep_kit.output.output import Output
+from dataprep_kit.reading.sources import Inputs, find_inputs
+from dataprep_kit.units import MB, counted
+
+if TYPE_CHECKING:
+    from dataprep_kit.commands.embed_job import EmbedJobMaker
+
+# A piece is about a thousand passages: seconds on a core, and a full batch on a GPU. A small
+# input has smaller ones, to reach every core. One that outgrows them is redone, that once.
+_PIECE, _SMALL_PIECE, _SMALL_INPUT = 1 << 18, 1 << 15, 4 * MB
+
+
+def run(options: EmbedOptions) -> EmbedSummary:
+    options = replace(options, model=os.fspath(options.model))
+    pipeline = pipeline_of(options)
+    request = pipeline.request
+    inputs = find_inputs(request.inputs, request.output, bool(request.reading.input_format))
+    piece_size = min(request.reading.piece_size, _piece_size(inputs))
+    pipeline.request = request = replace(
+        request,
+        reading=replace(request.reading, piece_size=piece_size),
+        also_depends_on=(options.revision, options.engine),
+    )
+    makers: list[EmbedJobMaker] = []
+
+    def new_maker() -> EmbedJobMaker:
+        from dataprep_kit.commands.embed_job import EmbedJobMaker
+
+        makers.append(EmbedJobMaker(options, pipeline, inputs))
+        return makers[0]
+
+    try:
+        summary = EmbedSummary(**vars(runner.run(request, new_maker, inputs)))
+    finally:
+        for maker in makers:
+            maker.close()
+    if summary.rows is not None and (manifest := read_manifest(request.output)):
+        vectors = manifest.vectors
+        assert vectors is not None
+        summary.model, summary.dimensions = vectors.model, vectors.dimensions
+        summary.dtype, summary.precision = vectors.dtype, vectors.precision
+        if decided := read_decisions(request.output, manifest.options):
+            summary.precision_reason = decided.reason
+    if makers and not options.dry_run:
+        _add_work(summary, makers[0], options)
+        with suppress(DataprepError), Output(request.output).locked():  # another run may have begun
+            makers[0].memo.remove()
+    return summary
+
+
+def _piece_size(inputs: Inputs) -> int:
+    is_known = not any(source.once for source in inputs.sources)
+    is_small = is_known and sum(source.size for source in inputs.sources) < _SMALL_INPUT
+    return _SMALL_PIECE if is_small else _PIECE
+
+
+def _add_work(summary: EmbedSummary, maker: EmbedJobMaker, options: EmbedOptions) -> None:
+    from dataprep_kit.stages.embed import EMBEDDED, REDONE, REUSED
+
+    summary.device = maker.device
+    summary.warnings += maker.warnings
+    if not options.limit:
+        summary.embedded, summary.reused = (summary.events.get(n, 0) for n in (EMBEDDED, REUSED))
+    if redone := summary.events.get(REDONE):
+        texts = counted(redone, "text")
+        summary.warnings.append(f"redid {texts} in fp32, since {summary.precision} overflowed")

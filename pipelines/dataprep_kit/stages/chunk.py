@@ -1,0 +1,98 @@
+"""Makes several rows of one whose text is too long for the model. Each text is a plain slice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from dataprep_kit.embedding.stored import END_COLUMN, START_COLUMN
+from dataprep_kit.embedding.texts import Texts
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.lazy import np, pa
+from dataprep_kit.stages import Transform
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tokens.loaded import load
+from dataprep_kit.tokens.lock import tokenizer_lock
+from dataprep_kit.units import format_size
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+_CHARACTERS_PER_TOKEN = 6  # the first guess at how far a chunk reaches
+_LARGEST_COLUMN = 2**31 - 1
+
+
+@dataclass(frozen=True)
+class Chunk:
+    column: str
+    texts: Texts
+    overlap: int
+    kept: tuple[str, ...] | None  # the columns that are written; None for all
+
+    def load(self) -> Transform:
+        return self._chunk
+
+    def _chunk(self, rows: Rows) -> Rows:
+        texts = rows.strings(self.column)
+        lengths = np.diff(replace(self.texts, cuts_left=False).starts(texts, rows).offsets)
+        tokenizer = load(self.texts.tokenizer).reference.tokenizer
+        with tokenizer_lock(tokenizer):
+            spans = [
+                (row, *span)
+                for row, (text, is_long) in enumerate(zip(texts, lengths > self.texts.room))
+                for span in (self._spans(text, tokenizer) if is_long else [(0, len(text))])
+            ]
+        sources, starts, ends = np.array(spans, np.int64).T
+        table = rows.table
+        for name in {START_COLUMN, END_COLUMN} & {*table.column_names}:
+            rows.ledger.warnings[f"rows whose own {name!r} column was replaced"] += len(rows)
+        for number, name in enumerate(table.column_names):
+            is_written = self.kept is None or name in self.kept or name.startswith("\0")
+            if name == self.column or not is_written:
+                table = table.set_column(number, name, pa.nulls(len(table)))
+        self._check_size(rows.with_table(table), np.bincount(sources))
+        chunks = pa.array([texts[row][start:end] for row, start, end in spans], pa.string())
+        rows = replace(rows, table=table.take(sources), origins=rows.origins[sources])
+        rows = rows.with_column(self.column, chunks).with_column(START_COLUMN, pa.array(starts))
+        return rows.with_column(END_COLUMN, pa.array(ends))
+
+    def _check_size(self, rows: Rows, counts: NDArray[Any]) -> None:
+        total = 0
+        for row in np.flatnonzero(counts > 1):
+            total += int(counts[row]) * rows.table.slice(row, 1).nbytes
+            if total > min(self.texts.memory // 4, _LARGEST_COLUMN // 2):
+                cause = f"its other columns take {format_size(total)} when every chunk repeats them"
+                raise DataprepError(cause, "Keep fewer with --columns.", rows.place(row))
+
+    def _spans(self, text: str, tokenizer: Any) -> Iterator[tuple[int, int]]:
+        """Each chunk is tokenized as the model will see it, so that it is sure to fit."""
+        prompt, room = self.texts.prompt, self.texts.room
+
+        def tokens(start: int, end: int) -> list[tuple[int, bool]]:
+            """Where each token starts in the text, and whether it starts a word."""
+            encoding = tokenizer.encode(prompt + text[start:end], add_special_tokens=False)
+            words, shift = encoding.word_ids, start - len(prompt)
+            firsts = zip(encoding.offsets, words, [None, *words])
+            return [(first + shift, word != before) for (first, _), word, before in firsts]
+
+        start = covered = 0
+        while True:
+            reach = _CHARACTERS_PER_TOKEN * room
+            while len(found := tokens(start, start + reach)) <= room and start + reach < len(text):
+                reach *= 2
+            end = min(start + reach, len(text))
+            while len(found) > room and end > start + 1:
+                # Before the last word that starts in time, unless that wastes half the room.
+                late = [at for at, is_first in found[room // 2 + 1 : room + 1] if is_first]
+                border = late[-1] if late and late[-1] > covered else found[room][0]
+                end = max(start + 1, min(end - 1, border))
+                found = tokens(start, end)
+            if end > covered:
+                yield start, end
+            if end == len(text):
+                return
+            shared = found[-self.overlap :] if self.overlap and end > covered else []
+            words = [at for at, is_first in shared if is_first] or [at for at, _ in shared]
+            start = next((at for at in words if at > start), max(end, covered))
+            covered = max(end, covered)

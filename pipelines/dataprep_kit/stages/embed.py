@@ -1,0 +1,81 @@
+"""Adds each row's vector."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dataprep_kit.embedding import stored
+from dataprep_kit.embedding.memo import Memo
+from dataprep_kit.embedding.spec import ModelSpec, load
+from dataprep_kit.embedding.texts import Texts
+from dataprep_kit.lazy import np
+from dataprep_kit.output.manifest import Vectors
+from dataprep_kit.stages import Transform
+from dataprep_kit.tables.rows import Rows
+from dataprep_kit.tokens.ids import Ids
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+EMBEDDED, REUSED, REDONE = "embedded", "reused", "redone in fp32"
+TRUNCATED = "texts that were truncated to --max-length"
+CLIPPED = "vectors with a value past the range of int8, which was clipped"
+_WINDOW = 4096  # rows that are sorted together, and stored together
+_LARGEST_FP16 = 65504
+
+
+@dataclass(frozen=True)
+class Embed:
+    column: str
+    texts: Texts
+    model: ModelSpec
+    vectors: Vectors
+    normalize: bool  # after the cut to fewer dimensions
+    memo: Memo | None
+
+    def load(self) -> Transform:
+        return self._add_vectors
+
+    def _add_vectors(self, rows: Rows) -> Rows:
+        ids, cut = self.texts.ids(rows.strings(self.column), rows)
+        if not (has_tokens := np.diff(ids.offsets) > 0).all():
+            rows = rows.keep(has_tokens, "text with no tokens")
+            ids, cut = ids.take(np.flatnonzero(has_tokens)), cut[has_tokens]
+        if not len(rows):
+            return rows
+        parts, good = [], np.empty(len(rows), bool)
+        for start in range(0, len(rows), _WINDOW):
+            floats = self._floats(ids.take(np.arange(len(rows))[start : start + _WINDOW]), rows)
+            largest = np.abs(floats).max(axis=1)
+            fits = largest <= _LARGEST_FP16 if self.vectors.dtype == "fp16" else largest < np.inf
+            good[start : start + _WINDOW] = fits
+            if scale := self.vectors.scale:
+                _warn(rows, CLIPPED, largest[fits] > scale * (stored.INT8_LIMIT + 0.5))
+            parts.append(stored.as_stored(floats[fits], self.vectors))
+        cause = f"its vector has numbers that are not finite in {self.vectors.dtype}"
+        fix = "Check the model's weights, or use --normalize or another --dtype."
+        rows = rows.reject(((int(index), cause) for index in np.flatnonzero(~good)), fix)
+        _warn(rows, TRUNCATED, cut[good])
+        if stored.COLUMN in rows.table.column_names:
+            _warn(rows, f"rows whose own {stored.COLUMN!r} column was replaced", good)
+            rows = rows.with_table(rows.table.drop_columns(stored.COLUMN))
+        return rows.with_column(stored.COLUMN, stored.to_column(np.concatenate(parts)))
+
+    def _floats(self, ids: Ids, rows: Rows) -> NDArray[Any]:
+        events = rows.ledger.events
+
+        def compute(missing: Ids) -> Any:
+            vectors, redone = load(self.model)(missing)
+            events.update({EMBEDDED: len(vectors), REUSED: -len(vectors), REDONE: redone})
+            return vectors
+
+        events[REUSED] += len(ids.offsets) - 1
+        floats = self.memo.vectors(ids, self.model.recipe, compute) if self.memo else compute(ids)
+        with np.errstate(invalid="ignore", over="ignore"):
+            return stored.shaped(floats, self.vectors.dimensions, self.normalize)
+
+
+def _warn(rows: Rows, what: str, marked: NDArray[np.bool_]) -> None:
+    if count := int(marked.sum()):
+        rows.ledger.warnings[what] += count
