@@ -15,22 +15,9 @@ from dataprep_kit.digests import digest_of
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.output.holdings import Holdings
 from dataprep_kit.output.manifest import MANIFEST, STATE, File, Manifest, read_manifest
+from dataprep_kit.output.state import State, present_digests, read_state
 from dataprep_kit.output.workspace import FOLDERS, RECEIPTS, SCRATCH, SPILL, STAGED, Workspace
-from dataprep_kit.storage import FileInfo, stamps_of
-
-_STATE_VERSION = 1
-
-
-class State(msgspec.Struct, kw_only=True):
-    """Facts about this copy of the output on this machine. Losing them costs only time."""
-
-    version: int = _STATE_VERSION
-    claim: dict[str, Any] | None = None  # the options of a run that is under way
-    # Every name that dataprep wrote or is about to, with its stamp and digest once written.
-    owned: dict[str, tuple[str, str] | None] = {}
-    request: str | None = None  # the finished run's options and input stamps
-    watched: dict[str, str | None] = {}  # stamps of other files that it depended on
-    notes: dict[str, str] = {}
+from dataprep_kit.storage import stamps_of
 
 
 class Output:
@@ -44,13 +31,7 @@ class Output:
 
     @cached_property
     def state(self) -> State:
-        try:
-            data = self._store.read(self.workspace.path(STATE)) or b"{}"
-            state = msgspec.json.decode(data, type=State)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return State()
-        inside = all(not os.path.isabs(n) and ".." not in n.split("/") for n in state.owned)
-        return state if state.version == _STATE_VERSION and inside else State()
+        return read_state(self.workspace)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -128,25 +109,7 @@ class Output:
         self._store.touch(self._path(MANIFEST))
 
     def _digests(self, names: Collection[str]) -> Iterator[tuple[str, str | None]]:
-        """The digests of published files, each read only if its stamp has changed."""
-        owned = self.state.owned
-        changed: list[tuple[str, FileInfo]] = []
-        found: list[str | None] = []
-        for name, info in zip(names, self._store.infos(map(self._path, names))):
-            known = owned.get(name)
-            if info and info.kind == "file" and (known is None or known[0] != info.stamp):
-                changed.append((name, info))
-            found.append(name if info and info.kind == "file" else None)
-
-        def learn(file: tuple[str, FileInfo]) -> str:
-            name, info = file
-            just_placed = name in owned and owned[name] is None
-            return (self._store.digest_as_written if just_placed else self._store.digest)(info.path)
-
-        for (name, info), digest in zip(changed, self._store.each(learn, changed)):
-            owned[name] = (info.stamp, digest)
-        for name, there in zip(names, found):
-            yield name, known[1] if there and (known := owned[name]) else None
+        return zip(names, present_digests(self.state, self.workspace, names))
 
     def _published(self) -> dict[str, str]:
         """Our files that are in place, with their present digests."""

@@ -51,6 +51,15 @@ class FsspecStore(RemoteStore, WritableStore):
         # The others may have one connection, which threads cannot share.
         return in_threads(call, items) if self._files.async_impl else map(call, items)
 
+    def _on_disk(self, path: str) -> str | None:
+        """A file:// URL's path. Other runs and arguments may name it without the scheme."""
+        is_local = getattr(self._files, "local_file", False)
+        return fsspec.core.url_to_fs(path)[1] if is_local else None
+
+    def canonical(self, path: str) -> str:
+        local = self._on_disk(path)
+        return LocalStore().canonical(local) if local else super().canonical(path)
+
     def read(self, path: str) -> bytes | None:
         with suppress(FileNotFoundError), explained(path):
             self._files.invalidate_cache(path)
@@ -116,8 +125,8 @@ class FsspecStore(RemoteStore, WritableStore):
 
     @contextmanager
     def lock(self, path: str) -> Iterator[Callable[[], None]]:
-        if getattr(self._files, "local_file", False):  # another run may name it without file://
-            with LocalStore().lock(fsspec.core.url_to_fs(path)[1]) as confirm:
+        if local := self._on_disk(path):
+            with LocalStore().lock(local) as confirm:
                 yield confirm
             return
         with leased(_Unconditional(path), path) as confirm:

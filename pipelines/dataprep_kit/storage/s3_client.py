@@ -131,6 +131,7 @@ class Client:
                 self._reached = True
                 if "Body" in answer:
                     answer["Body"] = answer["Body"].read()
+                self._discouraged_until = 0.0
                 return answer
             except exceptions.ClientError as error:
                 self._reached = True
@@ -153,8 +154,9 @@ class Client:
     def wait_to_retry(self, attempt: int) -> bool:
         """False when it is time to give up. The tidying that follows then gets one try each."""
         most = self._attempts if self._reached else min(self._attempts, _ATTEMPTS_TO_CONNECT)
-        if attempt >= most or time.monotonic() < self._discouraged_until:
-            self._discouraged_until = time.monotonic() + _SECONDS_DISCOURAGED * (attempt >= most)
+        if attempt >= most:
+            self._discouraged_until = time.monotonic() + _SECONDS_DISCOURAGED
+        if time.monotonic() < self._discouraged_until:
             return False
         pause = min(_LONGEST_PAUSE, FIRST_PAUSE * 2 ** min(attempt - 1, 20))
         time.sleep(pause * _JITTER.uniform(0.5, 1))

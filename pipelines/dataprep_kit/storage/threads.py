@@ -12,15 +12,27 @@ _Result = TypeVar("_Result")
 
 
 def in_threads(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Like `map`, with few results held. The calls run under the caller's lease."""
+    """Like `map`, with results and errors in the same order, and under the caller's lease."""
     pool = ThreadPoolExecutor(_THREADS)
     pending: deque[Future[_Result]] = deque()
     try:
-        for item in items:
-            pending.append(pool.submit(copy_context().run, call, item))
+        for future in _submitted(pool, call, items):
+            pending.append(future)
             if len(pending) > 2 * _THREADS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _submitted(
+    pool: ThreadPoolExecutor, call: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[Future[_Result]]:
+    try:
+        for item in items:
+            yield pool.submit(copy_context().run, call, item)
+    except Exception as error:  # it waits its turn
+        failed: Future[_Result] = Future()
+        failed.set_exception(error)
+        yield failed

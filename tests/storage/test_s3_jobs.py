@@ -1,0 +1,188 @@
+"""Whole commands on S3 give the bytes that one local worker gives."""
+
+import gzip
+import io
+import subprocess
+import threading
+from collections import Counter
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+import dataprep_kit
+from support import DATAPREP, cli, documents, jsonl, manifest, refusal, snapshot, write
+
+MANIFEST = "_manifest.json"
+
+
+@pytest.fixture
+def corpus(server, folder):
+    table = io.BytesIO()
+    pq.write_table(pa.table({"text": documents(100, seed=2)}), table, row_group_size=30)
+    server.put(f"{folder}/in/part-10.jsonl.gz", gzip.compress(jsonl(documents(100, seed=1))))
+    server.put(f"{folder}/in/part-2.jsonl", jsonl(documents(100)) + b"{broken\n")
+    server.put(f"{folder}/in/more/what?#1.parquet", table.getvalue())
+    return f"{folder}/in"
+
+
+def test_tokens_through_a_failing_proxy(server, proxy, folder, corpus, small_tokenizer, tmp_path):
+    options = {"tokenizer": small_tokenizer, "format": "webdataset", "on_error": "skip"}
+    options |= {"seq_len": 64, "shuffle": True, "dedup": True, "shards": 4}
+    dataprep_kit.tokenize(corpus, tmp_path / "clean", workers=0, **options)
+    met = proxy.mistreat(0.15)
+    dataprep_kit.tokenize(corpus, f"{folder}/out", workers=2, **options)
+    assert len(set(met)) >= 3
+    assert server.snapshot(f"{folder}/out") == snapshot(tmp_path / "clean")
+    names = [entry["name"].partition("/in/")[2] for entry in manifest(tmp_path / "clean")["inputs"]]
+    assert names == ["more/what?#1.parquet", "part-2.jsonl", "part-10.jsonl.gz"]
+
+
+def test_split_tables_through_a_failing_proxy(server, proxy, folder, corpus, tmp_path):
+    options = {"on_error": "skip", "shard_size": "20KB", "workers": 0, "overwrite": True}
+    met = proxy.mistreat(0.15)
+    for split in ({"train": 0.8, "val": 0.2}, {"train": 0.5, "test": 0.5}):
+        for output in (f"{folder}/out", tmp_path / "clean"):
+            dataprep_kit.convert(corpus, output, split=split, **options)
+        assert server.snapshot(f"{folder}/out") == snapshot(tmp_path / "clean")
+    assert len(set(met)) == 5
+
+
+def test_an_output_is_read_back_where_it_lies(server, folder, job, small_tokenizer, tmp_path):
+    job.run(format="parquet")
+    for output in (f"{folder}/tokens", tmp_path / "tokens"):
+        dataprep_kit.tokenize(job.out, output, tokenizer=small_tokenizer, workers=0)
+    assert server.snapshot(f"{folder}/tokens") == snapshot(tmp_path / "tokens")
+    there, here = map(dataprep_kit.open_dataset, (f"{folder}/tokens", tmp_path / "tokens"))
+    assert (len(there), list(there[57]["input_ids"])) == (100, list(here[57]["input_ids"]))
+    assert dataprep_kit.open_dataset(job.out)[99]["text"] == documents(100)[99]
+    assert dataprep_kit.inspect(f"{folder}/tokens").rows == 100
+    assert dataprep_kit.verify(f"{folder}/tokens", workers=0).ok
+    shard = f"{folder}/tokens/part-000000.bin"
+    server.put(shard, server.get(shard)[::-1])
+    assert not dataprep_kit.verify(f"{folder}/tokens", workers=0).ok
+
+
+def test_stdin_is_spooled_on_s3(job):
+    arguments = job.arguments()
+    arguments[1] = "-"
+    assert cli(*arguments, input=job.source.read_text()).returncode == 0
+    shards = (data for name, data in job.on_s3().items() if name != MANIFEST)
+    assert b"".join(shards) == b"".join(v for k, v in job.on_disk().items() if k != MANIFEST)
+    assert job.left_over() == []
+
+
+def test_running_again(server, proxy, job):
+    def downloaded():
+        return [request.key for request in proxy.sent("get", "/out/part-")]
+
+    assert job.run(dry_run=True).status == "new"
+    assert {request.operation for request in proxy.seen} <= {"get", "head", "list"}
+    job.options["shard_size"] = "2KB"
+    proxy.seen.clear()
+    shards = job.run().shards
+    requests = Counter(request.operation for request in proxy.seen)
+    assert shards > 20 and requests["copy"] == shards and requests["head"] < 5
+    assert not proxy.sent("get", "/staged/") and not downloaded()
+
+    proxy.seen.clear()
+    assert job.run().status == "up to date"
+    assert len([r for r in proxy.seen if not r.key.endswith("/lock")]) <= 12 and not downloaded()
+    assert len(proxy.sent("copy", MANIFEST)) == 1  # which refreshes its time
+
+    server.put(f"{job.out}/part-000003.jsonl", server.get(f"{job.out}/part-000003.jsonl").upper())
+    server.delete(f"{job.out}/part-000005.jsonl")
+    assert job.run().status == "written"
+    assert {key[-12:] for key in downloaded()} == {"000003.jsonl"}
+    assert job.on_s3() == job.on_disk()
+
+
+def test_an_input_edited_to_the_same_size_is_noticed(server, proxy, folder):
+    source, output = server.put(f"{folder}/a.jsonl", jsonl(["one"])), f"{folder}/out"
+    for text, status in (("one", "written"), ("one", "up to date"), ("two", "written")):
+        server.put(source, jsonl([text]))
+        proxy.seen.clear()
+        assert dataprep_kit.convert(folder, output, format="csv", workers=0).status == status
+        assert text.encode() in server.get(f"{output}/part-000000.csv")
+        assert bool(proxy.sent("get", "a.jsonl")) == (status == "written")
+
+
+def test_files_of_others_are_never_touched(server, job):
+    theirs = {"notes.txt": b"mine", "part-000090.jsonl": b"mine too"}
+    for name, data in (theirs | {"part-000001.jsonl": b"in the way"}).items():
+        server.put(f"{job.out}/{name}", data)
+    assert "part-000001.jsonl: is in the way" in refusal(job.run, exit_code=2)
+    assert job.on_s3() == theirs | {"part-000001.jsonl": b"in the way"}
+    server.delete(f"{job.out}/part-000001.jsonl")
+    assert job.run().shards > 3
+    write(job.source, jsonl(documents(30)))
+    job.run()
+    assert job.on_s3() == job.on_disk() | theirs
+
+
+def test_shards_are_published_side_by_side(proxy, job):
+    together = threading.Barrier(job.run(job.scratch / "clean").shards, timeout=20)
+
+    def rule(request):
+        if request.operation == "copy":
+            together.wait()
+
+    proxy.rule = rule
+    job.run()
+    assert together.parties > 3 and not together.broken
+
+
+@pytest.mark.parametrize(
+    ("operation", "key", "replacing"),
+    [
+        ("put", "/staged/", False),
+        ("copy", "part-000002", False),
+        ("put", MANIFEST, False),
+        ("delete many", "", True),
+        ("copy", "part-000001", True),
+    ],
+)
+def test_a_killed_driver_resumes(server, proxy, job, operation, key, replacing):
+    if replacing:
+        job.run()
+        write(job.source, jsonl(documents(70, seed=1)))
+    proxy.seen.clear()
+
+    def rule(request):
+        begun = not replacing or proxy.sent("delete", MANIFEST)
+        if begun and request.operation == operation and key in request.key:
+            driver.kill()
+            return (403, "AccessDenied")
+        return None
+
+    proxy.rule = rule
+    driver = subprocess.Popen([DATAPREP, *job.arguments()])
+    assert driver.wait(120) == -9
+    assert MANIFEST not in job.on_s3()
+    proxy.rule, proxy.seen = None, []
+    summary = job.run()
+    assert (summary.tasks_run, summary.seconds < 10) == (0, True)  # it did not wait for the lease
+    assert not proxy.sent("get", "/staged/") and not proxy.sent("get", "/out/part-")
+    assert (job.on_s3(), job.left_over()) == (job.on_disk(), [])
+
+
+def test_tasks_that_finish_after_publishing_do_no_harm(server, proxy, job):
+    bodies = {}
+
+    def remember(request):  # all that workers wrote, just before the driver clears it away
+        if request.operation in ("copy", "delete many"):
+            for name in set(server.names(job.out)) - bodies.keys():
+                if name.split("/")[1:2] in (["spill"], ["staged"], ["receipts"], ["shards"]):
+                    bodies[name] = server.get(f"{job.out}/{name}")
+
+    proxy.rule = remember
+    job.run()
+    proxy.rule = None
+    assert len({name.split("/")[1] for name in bodies}) == 4
+    for texts in (documents(100), documents(40, seed=3)):
+        write(job.source, jsonl(texts))
+        job.run()
+        for name, data in bodies.items():
+            server.put(f"{job.out}/{name}", data)
+        assert job.run().status == "up to date"
+        assert job.on_s3() == job.on_disk()
