@@ -1,30 +1,62 @@
 """`dataprep verify`."""
 
+import os
 import sys
 
 from dataprep_cli.declaring import Command
 from dataprep_cli.terminal import say
 from dataprep_kit import Verification, verify
-from dataprep_kit.units import counted, format_size
+from dataprep_kit.verifying.reports import wording
+
+_STYLES = {"passed": "", "warning": "yellow", "failed": "red"}
 
 
 def _report(result: Verification) -> bool:
-    for problem in result.problems:
-        say(f"error: {problem.file}: {problem.cause}", "red")
+    for check in wording.alarms(result):
+        level = "error" if check.status == "failed" else "warning"
+        for line in filter(
+            None, [*map(wording.described, check.findings), wording.unlisted(check)]
+        ):
+            say(f"{level}: {check.name}: {line}", _STYLES[check.status])
+    for line in result.not_checked:
+        say(f"not checked: {line}")
+    if os.environ.get("GITHUB_ACTIONS") == "true":
+        _report_to_github(result)
     return result.ok
 
 
+def _report_to_github(result: Verification) -> None:
+    from dataprep_kit.verifying.reports import github
+
+    # The runner reads commands from stderr too, which leaves stdout to --json.
+    for line in github.annotations(result, os.environ.get("GITHUB_WORKSPACE") or "."):
+        say(line)
+    if path := os.environ.get("GITHUB_STEP_SUMMARY"):
+        try:
+            with open(path, "a", encoding="utf-8") as file:
+                file.write(github.summary(result))
+        except OSError as error:
+            say(f"warning: the step summary was not written: {error}", "yellow")
+
+
 def _show(result: Verification) -> None:
-    if result.ok:
-        checked = f"{counted(result.files, 'file')}, {format_size(result.bytes)}"
-        line = f"OK: {checked} and {counted(result.rows, 'row')} match the manifest"
-        line += f"; whole cache entries: {result.entries:,}" * bool(result.entries)
-    else:
-        fix = "To repair an output, run its command again; only what is damaged is redone."
-        line = f"FAILED: {counted(len(result.problems), 'problem')}. {fix}"
-    say(line, "green" if result.ok else "red", sys.stdout)
+    say(wording.verdict(result), "bold green" if result.ok else "bold red", sys.stdout)
+    width = min(40, max((len(check.name) for check in result.checks), default=0))
+    for path, checks in wording.by_path(result).items():
+        say(f"Checks of {path}", "bold", sys.stdout)
+        for check in checks:
+            line = f"  {check.status:<9}{check.name:<{width}}  {wording.extent(check)}"
+            say(line, _STYLES[check.status], sys.stdout)
 
 
 COMMAND = Command(
-    verify, _show, examples=["dataprep verify out", "dataprep verify out --json"], report=_report
+    verify,
+    _show,
+    examples=[
+        "dataprep verify out",
+        "dataprep verify out --deep --junit report.xml --html report.html",
+        "dataprep verify data/corpus_text_document --tokenizer openai-community/gpt2",
+        "dataprep verify train.jsonl --rules rules.yaml",
+    ],
+    report=_report,
 )

@@ -1,0 +1,1 @@
+"""The checks on shards and the files that list them, whichever tool wrote them."""

@@ -1,0 +1,1 @@
+"""The reports, each drawn from a `Verification` alone."""
