@@ -1,4 +1,4 @@
-"""Tokenize, verify and inspect the bundled sample: `python examples/demo.py FOLDER`."""
+"""Run demo.yaml on the bundled sample: `python examples/demo.py FOLDER`."""
 
 import json
 import os
@@ -8,6 +8,7 @@ from pathlib import Path
 
 GPT2 = "openai-community/gpt2"
 SAMPLE = Path(os.path.relpath(Path(__file__).with_name("sample.jsonl")))
+RECIPE = SAMPLE.with_name("demo.yaml")
 DATAPREP = [sys.executable, "-m", "dataprep_cli"]
 
 
@@ -19,7 +20,7 @@ def dataprep(*arguments: object) -> None:
 
 
 def has_gpt2(output: Path) -> bool:
-    trial = ["tokenize", SAMPLE, "-o", output, "--tokenizer", GPT2, "--dry-run", "--overwrite"]
+    trial = ["tokenize", SAMPLE, "-o", output, "--tokenizer", GPT2, "--dry-run"]
     try:
         return subprocess.run([*DATAPREP, *trial], capture_output=True, timeout=90).returncode == 0
     except subprocess.TimeoutExpired:
@@ -47,16 +48,16 @@ def train_tokenizer(folder: Path) -> Path:
 
 
 def main(folder: Path) -> None:
-    output = folder / "tokens"
     tokenizer: str | Path = GPT2
-    if not has_gpt2(output):
+    if not has_gpt2(folder / "trial"):
         print(
             "GPT-2 cannot be fetched from the Hub, so a small tokenizer is trained on the sample."
         )
         tokenizer = train_tokenizer(folder / "tokenizer")
-    dataprep("tokenize", SAMPLE, "-o", output, "--tokenizer", tokenizer, "--overwrite")
-    dataprep("verify", output)
-    dataprep("inspect", output, "--rows", 2)
+    values = {"corpus": SAMPLE, "out": folder, "tokenizer": tokenizer}
+    flags = [f"--set={name}={value}" for name, value in values.items()]
+    dataprep("run", RECIPE, *flags, "--overwrite", "--dry-run")
+    dataprep("run", RECIPE, *flags, "--overwrite")
 
 
 if __name__ == "__main__":

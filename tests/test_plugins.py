@@ -5,6 +5,7 @@ import json
 import sys
 import textwrap
 import zipfile
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -210,15 +211,16 @@ def test_faults_in_a_writer(result, words):
 
 
 @pytest.mark.parametrize(
-    "options", [{"stage": "mine:even"}, {"format": "mine:to_pairs"}, {"input_format": "mine:one"}]
+    "flag", ["--stage=mine:even", "--format=mine:to_pairs", "--input-format=mine:one"]
 )
-def test_looking_at_an_output_never_runs_its_code(options, tmp_path):
+def test_looking_at_an_output_never_runs_its_code(flag, tmp_path):
     reader = "def one(file):\n    return pa.table({'id': [1]})\n"
     code("open('ran', 'w').close()\n" + reader + EVEN + textwrap.dedent(PAIRS))
-    convert("in.jsonl", "out", **options)
+    cli("convert", "in.jsonl", "-o", "out", flag, "--workers", 0)  # so this process has no copy
     (tmp_path / "ran").unlink()
-    assert cli("verify", "out", "--workers", 0).returncode == 0
-    cli("verify", "out", "--deep", "--workers", 0)
-    cli("inspect", "out")
-    cli("convert", "out", "-o", "copy", "--workers", 0)
+    assert dataprep_kit.verify("out", workers=0).ok
+    assert not dataprep_kit.verify("out", deep=True, workers=0).ok
+    for look in (dataprep_kit.inspect, open_dataset, partial(convert, output="copy")):
+        with suppress(dataprep_kit.DataprepError):  # a plugin's own format cannot be read
+            look("out")
     assert not (tmp_path / "ran").exists()

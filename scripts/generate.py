@@ -1,0 +1,15 @@
+"""Write the files that are made from the code: `python scripts/generate.py [FOLDER]`."""
+
+import sys
+from pathlib import Path
+
+from recipe_schema import recipe_schema
+from reference import reference
+
+FILES = {"docs/reference.md": reference, "schemas/recipe.schema.json": recipe_schema}
+
+if __name__ == "__main__":
+    root = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent.parent
+    for name, content in FILES.items():
+        (root / name).parent.mkdir(exist_ok=True)
+        (root / name).write_text(content(), encoding="utf-8")
