@@ -64,7 +64,7 @@ class Batch:
         return rows if self.is_even else rows.index_select(0, self._tokens)
 
     def positions(self, first: int) -> Any:
-        """A model that starts at `first` > 0 gives its padding id the position before, uncounted."""
+        """Where `first` is not 0, the id before it is padding, which keeps that position."""
         counted = self.values != first - 1
         counts = np.cumsum(counted)
         before = np.repeat(np.concatenate([[0], counts])[self.offsets[:-1]], self.lengths)

@@ -38,6 +38,8 @@ class CudaTransfers(Transfers):
     def __init__(self, device: str) -> None:
         super().__init__(device)
         self._own = threading.local()
+        # It plans anew for each shape, and here nearly every batch has another.
+        torch.backends.cuda.enable_cudnn_sdp(False)
 
     def send(self, array: Any) -> Any:
         return torch.from_numpy(array).pin_memory().to(self.device, non_blocking=True)
