@@ -1,0 +1,74 @@
+import os
+import time
+from contextlib import closing
+from functools import partial
+
+import pytest
+
+from dataprep_kit.jobs.executor import open_executor
+from dataprep_kit.jobs.request import Resources
+
+GB = 10**9
+
+
+def local(workers, memory=8 * GB):
+    return closing(open_executor(Resources(workers, memory)))
+
+
+def meeting(folder, name, count):
+    """A call that ends only when `count` of them are running, and says where it ran."""
+    source = f"""
+import os, time
+open(os.path.join({str(folder)!r}, {str(name)!r}), "w").close()
+while len(os.listdir({str(folder)!r})) < {count}:
+    time.sleep(0.01)
+place = os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES")
+"""
+    return partial(eval, f"(exec({source!r}, names := {{}}), names['place'])[1]")
+
+
+def test_each_gpu_gets_one_worker_that_runs_two_calls_at_once(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    with local(8) as executor:
+        assert executor.use_gpus(partial(int, 2)) == executor.workers == 2
+        places = executor.gather(meeting(tmp_path, name, 4) for name in range(4))
+    assert sorted(gpu for _, gpu in places) == ["3", "3", "5", "5"]
+    assert len(set(places)) == 2
+
+
+def test_a_gpu_worker_that_dies_is_replaced_on_its_gpu(monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    with local(1) as executor:
+        assert executor.use_gpus(partial(int, 4)) == 1
+        (first,) = executor.gather([os.getpid])
+        os.kill(first, 9)
+        second, gpu = executor.gather([os.getpid, partial(os.getenv, "CUDA_VISIBLE_DEVICES")])
+    assert second != first and gpu == "0"
+
+
+def test_without_gpus_nothing_changes():
+    with local(2) as executor:
+        assert (executor.use_gpus(int), executor.workers) == (0, 2)
+
+
+def test_reserving_memory_runs_fewer_workers():
+    with local(8) as executor:
+        executor.reserve(3 * GB)
+        assert (executor.workers, executor.memory) == (2, 4 * GB)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_ordered_keeps_the_order_and_reads_few_calls_ahead(workers):
+    issued = []
+
+    def calls():
+        yield partial(time.sleep, 0.3)
+        for number in range(100):
+            issued.append(number)
+            yield partial(str, number)
+
+    with local(workers) as executor:
+        results = executor.ordered(calls())
+        assert next(results) is None
+        assert len(issued) <= 8
+        assert list(results) == list(map(str, range(100)))
