@@ -204,6 +204,12 @@ def _syntax_error(error: yaml.MarkedYAMLError, text: str, file: str) -> Dataprep
     place, start = Place(file, numbers[0]), Place(file, numbers[-1])
     if re.match(r" *\t", lines[numbers[0] - 1]):
         return DataprepError("this line is indented with a tab", "Use spaces.", place)
+    for number in range(max(1, min(numbers) - 1), max(numbers) + 1):
+        if ":\xa0" in lines[number - 1]:
+            cause = "a no-break space (U+00A0) follows the colon"
+            return DataprepError(cause, "Type a plain space.", Place(file, number))
+    if lines[numbers[0] - 1].startswith("```"):
+        return DataprepError("this is a Markdown fence, not YAML", "Remove the line.", place)
     cause = ", ".join(filter(None, ("this is not valid YAML", error.problem, error.context)))
     fix = f"Check the indentation and brackets. {_QUOTE_IT}"
     return DataprepError(cause, fix, place, None if start == place else start)

@@ -52,6 +52,8 @@ BAD = {
     "line 3: the key 'a' is given twice": "a: 1\nb: 2\na: 3\n",
     "line 2: this line is indented with a tab": "a:\n\tb: 1\n",
     "line 2: character U+00A0": "a:\n\xa0\xa0b: 1\n",
+    "line 1: a no-break space": "a:\xa01\nb: 2\n",
+    "line 1: this is a Markdown fence": "```yaml\na: 1\n```\n",
     "line 1: character U+0000": "a: 1\n".encode("utf-16-le"),
     "line 2: byte 0xE9": "a: 1\nb: café\n".encode("cp1252"),
     "line 2: this is not valid YAML": "a: 1\nb: [1, 2\n",

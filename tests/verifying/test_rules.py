@@ -31,6 +31,7 @@ JSON_CASES = [
     ("allowed: [1, 2.5, '3']", [1, 1.0, 2.5, "1", 3, "3", True], [5, 7]),
     ("chars: {min: 1, max: 2}", ["", "日本", "abc", None, 12], [1, 3, 5]),
     ("unique: true", [1, "1", 1.0, None, None, {"a": 1, "b": None}, {"a": 1.0}, True], [3, 7]),
+    ("unique: yes", [2**63 - 1, 2**63, 2**70, 2**63, 0.5, 0.5, 0, -0.0, NAN, NAN], [4, 6, 8, 10]),
 ]
 CSV_CASES = [
     ("type: int", ["7", " -7 ", "7.0", '""', "7.5", "x"], [6, 7]),
@@ -114,6 +115,11 @@ no_duplicates: [text, idd]"""
     assert checks["chars(txet)"].status == "failed"
     assert lines(checks["columns-present"]) == [4, 6]
     assert checks["columns-present"].findings[0].fix == "Did you mean 'text'?"
+
+
+def test_a_finding_shows_what_the_eye_cannot(tmp_path):
+    check = checked(tmp_path, ["cafe\u0301"], "columns: {text: {allowed: café}}")["allowed(text)"]
+    assert "holds 'cafe\\u0301', which is not one of 'café'" in check.findings[0].cause
 
 
 def test_other_columns(tmp_path):

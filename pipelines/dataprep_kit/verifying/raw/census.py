@@ -107,7 +107,7 @@ class Census:
         for path, each in self.fields.items():
             for odd, what, usual in _misfits(each):
                 cause = f"column {spell(path)!r} holds {what}"
-                other = usual and int(usual.first[0])
+                other = int(usual.first[0]) if usual else None
                 faults.add(odd.count, [Fault(at, cause, _FIX, other) for at in odd.first.tolist()])
         return faults
 

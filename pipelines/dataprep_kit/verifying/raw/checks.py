@@ -37,12 +37,14 @@ def check_raw(
     paths: list[str], options: VerifyOptions, executor: Executor, result: Verification
 ) -> None:
     """The paths are one dataset, as they would be for `convert`."""
+    settings, label = read_settings(options), _label(paths)
+    inputs = find_inputs(paths, None, bool(settings.input_format))
+    # Workers start while the driver loads its own libraries.
+    executor.warm(1 + sum(source.size for source in inputs.sources) // settings.piece_size)
     rules = load_rules(None if options.rules is None else os.fspath(options.rules))
     draft = None if options.draft_rules is None else os.fspath(options.draft_rules)
     if draft is not None:
         refuse_to_overwrite(draft)
-    settings, label = read_settings(options), _label(paths)
-    inputs = find_inputs(paths, None, bool(settings.input_format))
     flag = None if options.tokenizer is None else os.fspath(options.tokenizer)
     with (
         tempfile.TemporaryDirectory(prefix="dataprep-") as scratch,
@@ -52,7 +54,6 @@ def check_raw(
             _readable(s, os.path.join(scratch, str(n))) for n, s in enumerate(inputs.sources)
         ]
         size = sum(source.size for source in sources)
-        executor.warm(1 + size // settings.piece_size)
         scanner = Scanner(settings, executor, progress)
         scanner.number(sources)
 

@@ -24,6 +24,7 @@ from dataprep_kit.verifying.raw.rule_file import Rule
 from dataprep_kit.verifying.raw.scan import Collector, Scanner
 from dataprep_kit.verifying.raw.spill import Spills
 from dataprep_kit.verifying.raw.syntax import VERSION
+from dataprep_kit.yaml_files import MAX_BYTES
 
 _KEY = re.compile(r"_?id|uu?id|guid|_*key_*", re.IGNORECASE)
 _PLAIN = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]*")
@@ -65,6 +66,8 @@ def draft_rules(
             unique = column.name in keys and not keys[column.name].finish().count
             columns.append(f"  {_quoted(column.name)}:")
             columns += (f"    {rule}" for rule in _column_rules(column, rows, unique))
+    if len("".join(columns).encode()) > MAX_BYTES // 4:  # or it might be too large to read back
+        columns = [line for line in columns if not line.endswith(f"{_WARNING}}}")]
     lines += ["columns:", *columns] if columns else []
     lines.append("rows: {min: 1}")
     if (repeats := duplicates.finish()).examined:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import msgspec
 from xxhash import xxh3_128_digest
@@ -35,10 +35,28 @@ def value_hashes(values: Values) -> Hashes:
         if isinstance(values.data, list):
             return _digests(map(str.encode, values.data))
         return _digests(values.data.cast(pa.large_binary()).to_pylist())
-    if values.kind == "int":
-        return ~_digests(map(b"%d".__mod__, values.python))
+    decimal = not isinstance(values.data, list) and pa.types.is_decimal(values.data.type)
+    if values.kind in ("int", "float") and not decimal:
+        return _number_hashes(values.numbers)
     encode = msgspec.json.Encoder(order="sorted", enc_hook=str, decimal_format="number").encode
     return ~_digests(encode(_essence(value)) for value in values.python)
+
+
+def _number_hashes(numbers: NDArray[Any]) -> Hashes:
+    """The number's own 64 bits, mixed, and a mark of how to read them."""
+    floats = numbers.dtype.kind == "f"
+    numbers = numbers.astype(np.float64) if floats else numbers
+    whole = (numbers >= -(2**63)) & (numbers < 2**63)
+    whole = whole & (numbers == np.floor(numbers)) if floats else whole
+    hashes = np.zeros((len(numbers), 2), np.uint64)
+    hashes[whole, 0] = mixed(numbers[whole].astype(np.int64).view(np.uint64))
+    others = numbers[~whole]
+    if floats:
+        bits = np.where(np.isnan(others), np.nan, others).view(np.uint64)
+        hashes[~whole, 0], hashes[~whole, 1] = ~mixed(bits), 1
+    else:
+        hashes[~whole] = ~_digests(map(b"%d".__mod__, others.tolist()))
+    return hashes
 
 
 def row_hashes(chunk: Chunk, columns: Sequence[str] | None) -> tuple[Hashes, Mask]:

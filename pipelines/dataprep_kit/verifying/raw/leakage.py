@@ -93,7 +93,8 @@ class _Hasher:
         if self.ngram is None:
             owners = np.arange(len(values))
             owners = owners[values.lengths > 0] if values.kind == "string" else owners
-            yield *value_hashes(values)[owners].T, owners
+            hashes = value_hashes(values)[owners]
+            yield hashes[:, 0], hashes[:, 1], owners
             return
         texts = values.python if values.kind == "string" else list(map(_text_of, values.python))
         for hashes, owners in ngram_hashes(texts, self.ngram):
@@ -108,7 +109,7 @@ class _Hasher:
             _split_of(source, self.splits) if self.splits else int(source.path in self.held_out)
             for source in chunk.sources
         ]
-        return np.array(by_file)[chunk.origins >> LINE_BITS]
+        return np.array(by_file, np.int64).take(chunk.origins >> LINE_BITS)
 
 
 def _text_of(value: object) -> str:
@@ -159,8 +160,8 @@ class Leakage:
         self.probe = replace(self.probe, column=column, held_out=frozenset(s.path for s in files))
         parsing = RowByRow(bad_records)
         scanned = scanner.run("reading the evaluation set", files, [self, parsing], bulky=True)
-        for error in scanned.unreadable.values():
-            raise error
+        for unreadable in scanned.unreadable.values():
+            raise unreadable
         for fault in parsing.faults.first:  # what was not read could have leaked
             raise bad_data(fault.cause, fault.fix, scanner.place(fault.origin))
         same = {store_for(s.path).canonical(s.path) for s in files}

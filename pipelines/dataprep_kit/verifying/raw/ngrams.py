@@ -42,7 +42,7 @@ def ngram_hashes(texts: list[str], size: int) -> Iterator[tuple[Hashes, NDArray[
 
 
 def _powers(base: int, count: int) -> Hashes:
-    return np.cumprod(np.full(count, base, np.uint64))
+    return np.cumprod(np.full(count, base, np.uint64)).view(np.uint64)
 
 
 def _words_of(texts: list[str]) -> tuple[Hashes, NDArray[np.int64]]:

@@ -102,7 +102,7 @@ def _rules(name: str, kind: RuleKind, column: str, node: Node) -> Iterator[Rule]
         if kind.always and not node.boolean():
             raise node.error(f"{name!r} cannot be switched off", "Give it `severity: warning`.")
         forms = [({}, node.place)] * node.boolean()
-    elif kind.short and not node.is_null:
+    elif kind.short:
         forms = [({kind.short: node}, node.place)]
     else:
         wanted = f"a mapping with {listed(kind.needs or COMMON)}"

@@ -82,5 +82,5 @@ def _stage(tokenizer: Tokenizer) -> Tokenize:
         ends = frame(spec, bos, End("eos", False, None, None))
     engine = Reference.name
     if tokenizer.fast:
-        engine = EngineChooser(spec).choose(ends.engines, InProcess()).name
+        engine = EngineChooser(spec).choose(ends.engines, InProcess(1, tokenizer.memory)).name
     return Tokenize(spec, engine, "text", ends.prefix, ends.suffix, "int32", tokenizer.memory)

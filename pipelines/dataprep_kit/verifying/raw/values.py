@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +14,7 @@ from dataprep_kit.reading.columns import column_in, values_in
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.tables.from_records import columns_of
 from dataprep_kit.tables.rows import Ledger, Origins, Rows
-from dataprep_kit.tables.schema import is_bytes, is_list, is_text, map_types, single_array
+from dataprep_kit.tables.schema import Path, is_bytes, is_list, is_text, map_types, single_array
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -57,7 +58,7 @@ class Values:
         if isinstance(self.data, list):
             return self.data
         kind = self.data.type
-        plain = map_types(kind, lambda k, _: _integer_for(k) if pa.types.is_temporal(k) else k)
+        plain = map_types(kind, _without_times)
         values: list[Any] = (self.data if plain == kind else self.data.cast(plain)).to_pylist()
         if self.kind == "timestamp":
             scale = _NANOSECONDS[kind.unit]
@@ -121,11 +122,18 @@ class Values:
 
 def shown(value: Any) -> str:
     if isinstance(value, str | bytes):
-        return repr(value[:_SHOWN]) + "..." * (len(value) > _SHOWN)
+        start = value[:_SHOWN]
+        # An accent apart from its letter looks just like the text that it fails to match.
+        plain = isinstance(start, bytes) or unicodedata.is_normalized("NFC", start)
+        return (repr if plain else ascii)(start) + "..." * (len(value) > _SHOWN)
     return str(value).lower()[:_SHOWN]
 
 
-def _integer_for(kind: pa.DataType) -> pa.DataType:
+def _without_times(kind: pa.DataType, _: Path) -> pa.DataType:
+    if pa.types.is_map(kind):
+        return pa.map_(*(map_types(k, _without_times) for k in (kind.key_type, kind.item_type)))
+    if not pa.types.is_temporal(kind):
+        return kind
     return {32: pa.int32(), 64: pa.int64()}.get(kind.bit_width, kind)
 
 
@@ -156,7 +164,7 @@ def by_kind(data: list[Any] | pa.Array, origins: Origins, cells: bool = False) -
         if data.null_count:
             data, origins = data.drop_null(), origins[as_mask(data.is_valid())]
         return [Values(_kind_of(data.type), data, origins, cells)]
-    kinds = dict.fromkeys(map(type, data))
+    kinds = sorted(set(map(type, data)), key=str)
     found = []
     for kind in kinds:
         if kind is not type(None):
