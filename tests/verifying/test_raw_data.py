@@ -30,7 +30,7 @@ def test_every_bad_record_is_counted_with_its_line(tmp_path, monkeypatch, pack):
 @pytest.mark.parametrize("piece", [100, 100_000])
 def test_the_rarer_type_is_blamed_and_both_lines_are_named(tmp_path, monkeypatch, piece):
     use_small_pieces(monkeypatch, piece)
-    rows = [{"meta": {"n": ["x"] if n in (0, 57) else [n, 0.5]}} for n in range(100)]
+    rows = [{"meta": {"n": ["x"] if n in (0, 57) else [n] + [0.5] * (n > 1)}} for n in range(100)]
     check = checked(tmp_path, rows)["one-schema"]
     assert (check.faults, pairs(check)) == (2, [(1, 2), (58, 2)])
     assert "'meta.n[]' holds text here, but an integer elsewhere" in check.findings[0].cause

@@ -115,7 +115,7 @@ class Census:
 def _misfits(each: Field) -> Iterator[tuple[Seen, str, Seen | None]]:
     """Values that do not fit, what they are, and the values that they conflict with."""
     groups: list[tuple[pa.DataType, Seen]] = []  # of types that widen into one
-    for kind, seen in each.types.items():
+    for kind, seen in sorted(each.types.items(), key=lambda entry: entry[1].first[0]):
         at = next((n for n, (other, _) in enumerate(groups) if _fit(other, kind)), None)
         if at is None:
             groups.append((kind, seen))
