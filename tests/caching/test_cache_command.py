@@ -113,31 +113,35 @@ def test_only_what_changed_is_computed_and_the_summary_says_why(run, tmp_path):
     assert (limited.rows, limited.hits, limited.misses) == (7, 0, 7)
 
 
+def entries(folder):
+    return next(check for check in verify(folder).checks if check.name == "cache-entries")
+
+
 def test_damage_is_found_by_verify_and_readers_and_repaired_by_a_rerun(run, tmp_path):
     run()
     out = tmp_path / "out"
     right = [sample["input_ids"].tolist() for sample in open_dataset(out)]
-    assert (verify(out).ok, verify(out).entries) == (True, 40)
+    assert (verify(out).ok, entries(out).examined) == (True, 40)
     (path,) = out.glob("_store/*.entries")
     data = bytearray(path.read_bytes())
     data[len(data) * 5 // 40 - 1] ^= 1
     path.write_bytes(data)
-    (problem,) = verify(out).problems
+    (problem,) = entries(out).findings
     assert problem.cause == "the store's entry fails its checksum for 1 row, first row 5"
     assert "row 5: its entry is damaged" in refusal(open_dataset(out).__getitem__, 4)
     summary = run()
     assert summary.miss_reasons == {"damaged": 1} and "1 damaged" in summary.warnings[-1]
 
     (out / "_store/index.sqlite").unlink()
-    assert "missing or damaged" in verify(out).problems[0].cause
+    assert "missing or damaged" in entries(out).findings[0].cause
     summary = run()
     assert summary.misses == 0 and "made again" in summary.warnings[-1]
 
     shutil.rmtree(out / "_store")
-    assert "not there" in verify(out).problems[0].cause
+    assert "not there" in entries(out).findings[0].cause
     assert "not there" in dataprep_kit.inspect(out).problems[0]
     DiskCache(out / "_store")
-    assert "no entry for 40 rows" in verify(out).problems[0].cause
+    assert "no entry for 40 rows" in entries(out).findings[0].cause
     assert run().misses == 40
     moved = out.rename(tmp_path / "moved")
     assert [sample["input_ids"].tolist() for sample in open_dataset(moved)] == right
@@ -149,8 +153,8 @@ def test_pruning_a_shared_store_spares_what_any_index_refers_to(run, tmp_path):
     assert run(TEXTS[10:], "b", store=store).hits == 10
     summary = run(TEXTS[30:], "b", store=store, prune=True)
     assert summary.pruned_entries == 10 and summary.freed_bytes > 0
-    assert verify([tmp_path / "a", tmp_path / "b"]).entries == 30
-    assert verify([tmp_path / "a", tmp_path / "b"]).ok
+    assert (entries(tmp_path / "a").examined, entries(tmp_path / "b").examined) == (20, 10)
+    assert entries(tmp_path / "a").status == "passed" and verify(tmp_path / "b").ok
     assert len(open_dataset(tmp_path / "a", "val")[0]["input_ids"]) == 24
     assert dataprep_kit.inspect(tmp_path / "a").cache.arrays[0].shape == [24]
     assert "past --max-size" in run(TEXTS[30:], "b", store=store, max_size=1000).warnings[-1]
@@ -187,7 +191,7 @@ def test_a_killed_run_keeps_its_work_even_through_pruning(tmp_path, small_tokeni
     )
     assert ours == others and str(tmp_path).encode() not in ours["_manifest.json"]
     assert pq.read_table(tmp_path / "out").num_rows == 4000
-    assert "entries: 4,000" in cli("verify", tmp_path / "out").stdout
+    assert "4,000 keys" in cli("verify", tmp_path / "out").stdout
     assert "input_ids: int64 [16]" in cli("inspect", tmp_path / "out").stdout
 
 

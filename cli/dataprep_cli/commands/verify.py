@@ -29,7 +29,7 @@ def _report_to_github(result: Verification) -> None:
     from dataprep_kit.verifying.reports import github
 
     # The runner reads commands from stderr too, which leaves stdout to --json.
-    for line in github.annotations(result, os.environ.get("GITHUB_WORKSPACE") or "."):
+    for line in github.commands(result, os.environ.get("GITHUB_WORKSPACE") or "."):
         say(line)
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:

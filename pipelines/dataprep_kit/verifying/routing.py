@@ -11,7 +11,7 @@ import msgspec
 
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.formats import FORMATS, extension_of, format_by_name
-from dataprep_kit.formats.mds_index import INDEX
+from dataprep_kit.formats.mds_index import INDEX, read_index
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE
 from dataprep_kit.reading.sources import STDIN, number_order
 from dataprep_kit.storage import FileInfo, store_for
@@ -102,6 +102,9 @@ class _Router:
         children = [c for c in children if not os.path.basename(c.path).startswith((".", "_"))]
         formats = _formats_in(folder, children)
         self.targets.foreign += [Foreign(folder, n, list(files)) for n, files in formats.items()]
+        if "mds" in formats and any(info.kind == "folder" for info in children):
+            merged = _merged_folders(folder)
+            children = [c for c in children if os.path.basename(c.path) not in merged]
         left = [c for c in children if c.kind != "folder" or not self._folder(c.path)]
         if formats or len(left) < len(children):
             self.targets.raw += _data_among(left)
@@ -140,6 +143,14 @@ def _formats_in(folder: str, children: list[FileInfo]) -> dict[str, dict[str, No
     if any(info.path == index for info in children) and b'"mds"' in _head(index, 1 << 16):
         formats.setdefault("mds", {})
     return formats
+
+
+def _merged_folders(folder: str) -> set[str]:
+    """Those whose shards the folder's own MDS index lists."""
+    try:
+        return {entry.raw_data.basename.partition("/")[0] for entry in read_index(folder) or ()}
+    except DataprepError:  # which its checks report
+        return set()
 
 
 def _shard_of(info: FileInfo) -> tuple[str, str] | None:

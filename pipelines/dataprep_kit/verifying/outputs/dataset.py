@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from dataprep_kit.errors import DATA_FAULT, DataprepError
 from dataprep_kit.jobs.executor import Executor, InProcess
 from dataprep_kit.storage import is_url, store_for
+from dataprep_kit.units import counted
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.verifying.outputs.scan import NO_FORMAT, check_shard
 from dataprep_kit.verifying.outputs.shards import Seen, Shard
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
 _SAMPLES = 6
 # Starting workers takes about as long as checking this many bytes of plain ids.
-_WORTH_WORKERS = 1 << 31
+_WORTH_WORKERS = 1 << 30
 _PLAIN = (NO_FORMAT, "megatron", "nanotron", "llmc")
 _COST_OF_DECODING = 32  # in times the cost of plain ids
 
@@ -45,6 +46,7 @@ class Dataset:
     path: str
     description: str
     tally: Tally = field(default_factory=Tally)
+    _unread: int = 0
     _histograms: dict[str, Counter[int]] = field(default_factory=dict)
     _shards: list[tuple[str, int, int]] = field(default_factory=list)
     _samples: list[tuple[str, str | list[Token]]] = field(default_factory=list)
@@ -79,6 +81,7 @@ class Dataset:
         result.files += len(shard.files)
         result.bytes += shard.size
         result.rows += seen.rows
+        self._unread += not seen.whole and shard.expected.format != NO_FORMAT
         if shard.expected.profiled and shard.expected.format != NO_FORMAT:
             name = without_secrets(shard.path.removeprefix(self.path.rstrip("/") + "/"))
             self._shards.append((name, shard.size, seen.rows))
@@ -100,6 +103,9 @@ class Dataset:
     def finish(self, decoder: Decoder | None) -> None:
         result = self.session.result
         result.checks += self.tally.finished(self.path)
+        if self._unread:
+            rest = f"the rest of {counted(self._unread, 'shard')} that could not be read to the end"
+            result.not_checked.append(f"{without_secrets(self.path)}: {rest}")
         if not self.session.options.html:
             return
         histograms = {what: _bins(+counts) for what, counts in self._histograms.items()}

@@ -15,31 +15,33 @@ def check_documents(
 ) -> None:
     rules, ids = checks.rules, run.ids.values
     prefix, suffix = rules.prefix * run.opens, rules.suffix * run.closes
-    needs_start = needs_end = np.True_
+    needs_start = needs_end = np.ones(len(rows), bool)
     if rules.seq_len:
         # A row's end may cut a document anywhere, and best-fit puts the rest anywhere in a row.
         needs_start = (starts != run.ids.borders[rows]) & rules.concatenated
         needs_end = ends != run.ids.borders[rows + 1]
-    sizes, placed = ends - starts, {}
+    sizes = ends - starts
+    placed: dict[int, int] = {}
     for role, marks, needed in (("bos", prefix, needs_start), ("eos", suffix, needs_end)):
         if not marks:
             continue
-        lacking = False
+        lacking = np.zeros(len(rows), bool)
         for depth, mark in enumerate(marks if role == "bos" else marks[::-1]):
             at = starts + depth if role == "bos" else ends - (depth + 1)
             there = _holds(ids, at, mark) & (sizes > depth)
             placed[mark] = placed.get(mark, 0) + int(np.count_nonzero(there))
             if not (depth and rules.seq_len):
-                lacking = lacking | (needed & ~there)
-        checks.tally.count(f"{role}-present", np.broadcast_to(needed, rows.shape).sum())
+                lacking |= needed & ~there
+        checks.tally.count(f"{role}-present", int(np.count_nonzero(needed)))
         verb = "start" if role == "bos" else "end"
         cause = f"a document does not {verb} with {_named(role, marks)}"
         checks.fault(f"{role}-present", rows[lacking], cause)
         checks.tally.count(f"{role}-once", len(rows) * (rules.repeats != "nowhere"))
     if rules.repeats == "anywhere":
         for mark in dict.fromkeys(rules.prefix + rules.suffix):
-            # Counting is quick. Only a surplus is looked for.
-            if np.count_nonzero(ids == mark) > placed.get(mark, 0) or (sizes == 1).any():
+            # Counting is quick, so only a surplus is looked for. One id may be both ends at once.
+            overlap = mark in prefix and mark in suffix and (sizes < len(prefix + suffix)).any()
+            if overlap or np.count_nonzero(ids == mark) > placed.get(mark, 0):
                 _strays(checks, run, starts, ends, mark)
     elif rules.repeats == "doubled":
         roomy = sizes > len(prefix) + len(suffix)
@@ -105,7 +107,8 @@ def _before_padding(checks: TokenChecks, run: Run, at: Numbers, mark: int) -> Nu
     if mark != checks.rules.pad or not len(at):
         return at
     ends = run.ids.borders[checks.rows_at(at) + 1]
-    return at[np.searchsorted(at, ends) - np.arange(len(at)) != ends - at]  # type: ignore[no-any-return]
+    inside: Numbers = at[np.searchsorted(at, ends) - np.arange(len(at)) != ends - at]
+    return inside
 
 
 def _holds(ids: Numbers, at: Numbers, mark: int) -> Numbers:

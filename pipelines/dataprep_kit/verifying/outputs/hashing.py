@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import io
 from collections.abc import Iterable
 from typing import IO, Any
@@ -21,6 +20,8 @@ def hasher_for(algorithm: str) -> Any:
     name = "xxh3_128" if algorithm == ALGORITHM else algorithm
     if name in _XXHASH:
         return getattr(xxhash, name)()
+    import hashlib
+
     known = name in hashlib.algorithms_available and not name.startswith("shake")
     return hashlib.new(name, usedforsecurity=False) if known else None
 

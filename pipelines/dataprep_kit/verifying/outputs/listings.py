@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -48,7 +49,7 @@ def check_own(folder: str, manifest: Manifest, dataset: Dataset) -> dict[str, Sh
     entries: list[ShardEntry] = []
     shards = [(shard.files[0], shard.rows) for shard in manifest.shards]
     listed: object
-    wanted: list[object]
+    wanted: Sequence[object]
     try:
         if manifest.format == "hf":
             from dataprep_kit.formats.hf import members

@@ -162,7 +162,7 @@ class TokenChecks:
 
     def _trainable(self, documents: Any, trained: Numbers | None) -> None:
         rules, lengths = self.rules, self._lengths
-        if documents is None or (self._scan.shard.expected.format == "llmc"):
+        if documents is None or self._scan.shard.expected.format == "llmc":  # its rows are guessed
             return
         starts, ends, rows = documents
         self.tally.count("trainable-rows", len(lengths))
@@ -177,19 +177,20 @@ class TokenChecks:
         elif not rules.seq_len:
             # Another tool may have left the delimiters out, so there only the last one counts.
             marks = len(rules.suffix[-1:] if self._foreign else rules.prefix + rules.suffix)
-            if lengths.min(initial=marks + 1) <= marks:
-                self.fault("trainable-rows", np.flatnonzero(lengths <= marks), "holds no text")
+            self.fault("trainable-rows", (lengths <= marks).nonzero()[0], "holds no text")
 
     def _note_lengths(self) -> None:
         self._scan.measure("tokens per row", self._lengths)
         if self._run.spans:
             self._scan.measure("tokens per document in a row", self._run.spans.values.clip(0))
         kept = self._seen.lengths
-        if self._foreign and len(kept) < _LENGTHS_KEPT:
+        if self._foreign:
+            has_room = len(kept) < _LENGTHS_KEPT
             found = np.unique(self._lengths, return_index=True, return_counts=True)
             for length, row, count in zip(*(part.tolist() for part in found)):
-                before, first = kept.get(length, (0, self._seen.rows + row + 1))
-                kept[length] = (before + count, first)
+                if has_room or length in kept:
+                    before, first = kept.get(length, (0, self._seen.rows + row + 1))
+                    kept[length] = (before + count, first)
 
     def _sample(self, trained: Numbers | None) -> None:
         ids, borders = self._run.ids.values, self._run.ids.borders

@@ -16,7 +16,7 @@ _LARGEST_SUMMARY = 500_000  # bytes; GitHub drops one of more than 1 MiB
 _ICONS = {"passed": "✅", "warning": "⚠️", "failed": "❌"}
 
 
-def annotations(result: Verification, workspace: str) -> Iterator[str]:
+def commands(result: Verification, workspace: str) -> Iterator[str]:
     """GitHub shows only a step's first few, so every check has one before any has two."""
     alarms = list(wording.alarms(result))
     for turn in range(max((len(check.findings) for check in alarms), default=0)):

@@ -85,7 +85,7 @@ class _Index:
             raise self._wrong(f"its documents hold {last or 0:,} of {self.sequences:,} sequences")
         if not one_each and not self._scan.shard.expected.foreign:
             raise self._wrong("its documents are not one sequence each")
-        return one_each
+        return bool(one_each)
 
     def document_lengths(self) -> Iterator[Numbers]:
         """For data that was split into sentences, where only a document's last has an EOS."""

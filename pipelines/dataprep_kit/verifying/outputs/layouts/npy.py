@@ -7,8 +7,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from dataprep_kit.embedding.stored import COLUMN
-from dataprep_kit.formats.npy import IDS_SUFFIX
+from dataprep_kit.embedding.stored import COLUMN, IDS_SUFFIX
 from dataprep_kit.verifying.outputs.layouts import flat
 from dataprep_kit.verifying.outputs.layouts.tables import (
     check_footer,
