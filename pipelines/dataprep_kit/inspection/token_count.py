@@ -49,9 +49,9 @@ class TokenCounter:
             ends = frame(spec, bos, End("eos", False, None, None), pad)
             self.notes.append(f"tokens are counted without an EOS, since {error.cause}")
         engine = Reference.name
-        if expected is None:  # a fast engine repays its probe only on much text
-            engine = EngineChooser(spec).choose(ends.engines, InProcess()).name
         memory = Resources.choose(0, None).memory
+        if expected is None:  # a fast engine repays its probe only on much text
+            engine = EngineChooser(spec).choose(ends.engines, InProcess(1, memory)).name
         self._stage = Tokenize(spec, engine, "", ends.prefix, ends.suffix, "int32", memory)
 
     def count(self, rows: Rows, column: str) -> float:

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeGuard
 
 import msgspec
 
@@ -109,11 +109,15 @@ def _save_origin(
         directory=os.getcwd(),
         output=without_secrets(request.output),
         inputs=list(map(without_secrets, request.inputs)),
-        files={name: value for name, value in given.items() if isinstance(value, str)},
+        files={name: value for name, value in given.items() if _names_files(value)},
         stamps={source.name: source.stamp for source in inputs.sources if not source.once},
     )
     with suppress(UnicodeEncodeError):  # a path that is not text: `verify` asks for --source
         workspace.write(workspace.path(ORIGIN), msgspec.json.encode(origin), durable=False)
+
+
+def _names_files(value: Any) -> TypeGuard[str | list[str]]:
+    return all(isinstance(name, str) for name in (value if isinstance(value, list) else [value]))
 
 
 def _preview(

@@ -17,7 +17,7 @@ class Origin(msgspec.Struct, kw_only=True):
     directory: str  # where the command ran; the paths below are as they were typed there
     output: str
     inputs: list[str]
-    files: dict[str, str]  # options that name files, such as the tokenizer
+    files: dict[str, str | list[str]]  # options that name files, such as the tokenizer
     stamps: dict[str, str]  # of each input, by its name in the manifest
 
 

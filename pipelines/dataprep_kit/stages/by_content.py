@@ -54,7 +54,7 @@ class Content:
 def _canonical(table: pa.Table) -> list[bytes]:
     """The same for a row whichever columns and types its neighbours give the batch."""
     records = table.cast(map_schema(table.schema, _times_as_integers)).to_pylist()
-    return [msgspec.json.encode(_essence(record), order="sorted") for record in records]
+    return [msgspec.json.encode(essence(record), order="sorted") for record in records]
 
 
 def _times_as_integers(kind: pa.DataType, _: Path) -> pa.DataType:
@@ -64,11 +64,11 @@ def _times_as_integers(kind: pa.DataType, _: Path) -> pa.DataType:
     return kind
 
 
-def _essence(value: Any) -> Any:
+def essence(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _essence(inner) for key, inner in value.items() if inner is not None}
+        return {key: essence(inner) for key, inner in value.items() if inner is not None}
     if isinstance(value, list):
-        return [_essence(inner) for inner in value]
+        return [essence(inner) for inner in value]
     if isinstance(value, float) and not math.isfinite(value):
         return {"\0float": repr(value)}  # JSON would make them all null
     return int(value) if isinstance(value, float) and value.is_integer() else value

@@ -9,7 +9,7 @@ import msgspec
 from xxhash import xxh3_128_digest
 
 from dataprep_kit.lazy import np, pa
-from dataprep_kit.stages.by_content import _essence
+from dataprep_kit.stages.by_content import essence
 from dataprep_kit.verifying.raw.values import Chunk, Mask, Values
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def value_hashes(values: Values) -> Hashes:
     if values.kind in ("int", "float") and not decimal:
         return _number_hashes(values.numbers)
     encode = msgspec.json.Encoder(order="sorted", enc_hook=str, decimal_format="number").encode
-    return ~_digests(encode(_essence(value)) for value in values.python)
+    return ~_digests(encode(essence(value)) for value in values.python)
 
 
 def _number_hashes(numbers: NDArray[Any]) -> Hashes:
