@@ -10,7 +10,7 @@ import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import accumulate, islice, takewhile
+from itertools import islice, takewhile
 from math import ceil
 
 from dataprep_kit.caching.row_index import store_path
@@ -43,7 +43,7 @@ from dataprep_kit.verifying.deep.whereabouts import Unavailable
 from dataprep_kit.verifying.results import FINDINGS_KEPT, Check, Finding
 
 # The usual sample, for each split.
-_SAMPLE_ROWS, _SAMPLE_ROWS_OF_A_MODEL, _SAMPLE_TOKENS, _FEWEST_ROWS = 1000, 100, 1 << 21, 8
+_SAMPLE_ROWS, _SAMPLE_ROWS_OF_A_MODEL, _SAMPLE_TOKENS, _FEWEST_ROWS = 1000, 100, 1 << 19, 8
 _COSTLY = (Tokenize, Fill, Embed)
 
 
@@ -194,12 +194,13 @@ def _cheap(job: Job) -> Job:
 
 
 def _shards(label: str, folder: str, manifest: Manifest | None) -> list[StoredShard]:
-    shards = manifest.shards if manifest else []
-    counts = [max(0, shard.rows) for shard in shards]
-    return [
-        StoredShard(*(os.path.join(at, shard.files[0].name) for at in (label, folder)), first, rows)
-        for shard, first, rows in zip(shards, accumulate(counts, initial=0), counts)
-    ]
+    shards, first = [], 0
+    for shard in manifest.shards if manifest else ():
+        file, rows = shard.files[0], max(0, shard.rows)
+        places = (os.path.join(label, file.name), os.path.join(folder, file.name))
+        shards.append(StoredShard(*places, first, rows, file.size))
+        first += rows
+    return shards
 
 
 def _report(comparison: Comparison, label: str, rows: Check, count: Check) -> None:

@@ -37,6 +37,7 @@ class StoredShard(NamedTuple):
     path: str
     first: int  # its first row's place in the split
     rows: int  # as the manifest says
+    size: int
 
     def place(self, place: int) -> Place:
         return Place(self.label, place - self.first + 1, "row")
@@ -153,9 +154,9 @@ class Comparison:
         every = len(self._chosen) == len(self._slots)
         shards = [shard for shard in self.shards if every or len(chosen(shard))]
         calls = (partial(_stored, self.rows_of(shard, chosen(shard))) for shard in shards)
-        progress.start("compare rows", len(shards))
+        progress.start("compare rows", sum(shard.size for shard in shards))
         for (found, rows), shard in zip(self.survey.executor.ordered(calls), shards):
-            progress.advance(1)
+            progress.advance(shard.size)
             for marks in found:
                 self._compare(shard, marks)
             if isinstance(rows, DataprepError):

@@ -81,6 +81,7 @@ def find_again(subject: Subject, given: VerifyOptions, option: str) -> tuple[lis
         if recorded:  # it was a local one, so the Hub is not asked for its name
             raise Unavailable(f"its {option} {made_with!r} cannot be found", fix)
         names = made_with.split(", ")
+    names = [name or NO_MODEL for name in names]
     try:
         differs = difference(manifest, option, names, revision)
     except DataprepError as error:

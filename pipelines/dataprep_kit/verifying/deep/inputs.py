@@ -16,7 +16,7 @@ from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import Task, plan, units
 from dataprep_kit.units import counted
-from dataprep_kit.verifying.deep.whereabouts import Subject, shown
+from dataprep_kit.verifying.deep.whereabouts import Subject, Unavailable, shown
 from dataprep_kit.verifying.results import Check, Finding
 
 _STALE = "The output is stale: run the command that made it again."
@@ -61,9 +61,15 @@ def check_inputs(
         elif stamps.get(entry.name) != source.stamp:
             touched[source] = entry
     if touched:
+        try:
+            reading = settings()
+        except Unavailable:
+            if check.faults:  # it is stale, whatever became of the others
+                return check, named
+            raise
         check.note = f"{counted(len(touched), 'file')} read again"
         partly_read = entries[-1] if _limit(subject) else None
-        for file, cause in _changed(touched, partly_read, settings(), executor):
+        for file, cause in _changed(touched, partly_read, reading, executor):
             fault(cause, file)
     return check, named
 

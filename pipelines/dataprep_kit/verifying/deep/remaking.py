@@ -62,10 +62,10 @@ class Remaker:
     def reading(self) -> ReadSettings:
         """What decides how inputs are cut and hashed. It needs no tokenizer, model or stage."""
         manifest = self.subject.manifest
-        unnamed = ["?"] * len(recorded_name(manifest, "tokenizer").split(", "))
-        named: dict[str, Any] = {"tokenizer": unnamed if manifest.command == "cache" else "?"}
-        if manifest.options.get("model"):
-            named["model"] = unnamed if manifest.command == "cache" else "?"
+        named: dict[str, Any] = {"tokenizer": "?", "model": "?"}
+        if manifest.command == "cache":  # without its models, which would need torch
+            count = len(recorded_name(manifest, "tokenizer").split(", "))
+            named = {"tokenizer": ["?"] * count, **dict.fromkeys(cache_choices._FOR_MODELS)}
         with doubting_the_manifest():
             reading = self._parts("", format="parquet", compression=None, **named)[0]
         every = reading.all_columns or bool(manifest.options.get("stage"))
@@ -115,7 +115,8 @@ class Remaker:
         loaded = [find_tokenizer(each, revision) for each in _listed(tokenizers)]
         recorded = name.split(", ") if several else [name]
         by_name = [None if n in (f.name, "none") else n for n, f in zip(recorded, loaded)]
-        for chosen in (self.subject.files_of("chat_template", must_exist=False), by_name):
+        typed = [each or None for each in self.subject.files_of("chat_template", must_exist=False)]
+        for chosen in (typed, by_name):
             try:
                 digests = [
                     None if several and was == "none" else find_templates(files, each)[0].digest
@@ -143,6 +144,16 @@ class Remaker:
     def _parts(self, scratch: str, **settled: Any) -> _Parts:
         manifest = self.subject.manifest
         settled["input_format"] = allowed_reader(manifest, self.given)
+        try:
+            return self._parts_of_command(scratch, settled)
+        except Unavailable:
+            raise
+        except DataprepError as error:
+            cause = f"the options in its manifest cannot be used ({error.cause})"
+            raise Unavailable(cause, error.fix) from None
+
+    def _parts_of_command(self, scratch: str, settled: Mapping[str, Any]) -> _Parts:
+        manifest = self.subject.manifest
         if manifest.command == "tokenize":
             return _tokenize(recorded_options(TokenizeOptions, manifest, **settled))
         if manifest.command == "cache":

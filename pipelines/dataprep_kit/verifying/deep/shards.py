@@ -11,11 +11,17 @@ from typing import IO, TYPE_CHECKING, Any
 import msgspec
 
 from dataprep_kit.dataset.layouts.base import SETTINGS
-from dataprep_kit.embedding.stored import COLUMN, NUMPY_TYPES, as_floats, read_npy, width
+from dataprep_kit.embedding.stored import (
+    COLUMN,
+    IDS_SUFFIX,
+    NUMPY_TYPES,
+    as_floats,
+    read_npy,
+    width,
+)
 from dataprep_kit.errors import Place, bad_data
 from dataprep_kit.formats import llmc
 from dataprep_kit.formats.base import TOKEN_COLUMN, Parsed
-from dataprep_kit.formats.npy import IDS_SUFFIX
 from dataprep_kit.formats.tar_members import TarReader
 from dataprep_kit.formats.webdataset_names import KEY
 from dataprep_kit.lazy import np, pa, pc

@@ -140,7 +140,7 @@ def _survey(job: Job, work: Task | Unit, limit: int | None) -> list[_Seen] | Dat
     try:
         for unit in units(work, job.reading) if isinstance(work, Task) else [work]:
             run = _UnitRun(job, unit, Terms(limit=limit), "")
-            parts, schemas = [np.zeros(0, DOCUMENT)], {}
+            parts, schemas = [np.zeros(0, DOCUMENT)], dict[bytes, None]()
             for rows in filter(len, run._surviving()):
                 parts.append(_described(rows))
                 schemas[serialize(without_marks(rows.table).schema)] = None

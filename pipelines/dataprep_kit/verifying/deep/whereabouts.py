@@ -74,11 +74,14 @@ class Subject:
         return [path for path in found if path]
 
     def files_of(self, option: str, must_exist: bool) -> list[str]:
-        """What an option such as `tokenizer` was given, as it can be found from here."""
+        """What an option such as `tokenizer` was given, as it can be found from here.
+
+        With several tokenizers, "" stands for each that had none.
+        """
         typed = self.origin.files.get(option) if self.origin else None
         names = [typed] if isinstance(typed, str) else typed or []
-        found = (self.locate([name]) or [name] * (not must_exist) for name in names)
-        return [paths[0] for paths in found if paths]
+        found = [(name and next(iter(self.locate([name])), None), name) for name in names]
+        return [path or name or "" for path, name in found if path or not must_exist]
 
     def sources(self, given: Sequence[str]) -> list[Source]:
         """The input files as they are now."""
