@@ -100,7 +100,8 @@ def _exit_code(command: Command, values: dict[str, Any], as_json: bool, quiet: b
 
 
 def _print_json(value: dict[str, Any]) -> None:
-    sys.stdout.write(json.dumps(value, default=str) + "\n")
+    # GitHub's runner acts on "##[" anywhere in a line.
+    sys.stdout.write(json.dumps(value, default=str).replace("##[", r"#\u0023[") + "\n")
 
 
 def flags_of(option: Option) -> list[str]:

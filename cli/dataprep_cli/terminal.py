@@ -1,20 +1,13 @@
 """Writing to the terminal. Users' text is always shown as text."""
 
-import re
 import sys
 from collections.abc import Iterable
 from typing import Any, TextIO
 
+from dataprep_kit.escaping import escaped
 from dataprep_kit.jobs.progress import Progress, TqdmProgress
 
-# Control characters, marks that reorder text, and the halves that stand for undecodable bytes.
-_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|(?<=#)#(?=\\[)")
 _SECONDS_BETWEEN_LOG_LINES = 10
-
-
-def escaped(text: str) -> str:
-    """One line, with nothing that a terminal or a CI log would act on."""
-    return _UNSAFE.sub(lambda match: r"\x23" if match[0] == "#" else ascii(match[0])[1:-1], text)
 
 
 def console(stream: TextIO) -> Any:

@@ -83,7 +83,7 @@ def test_under_github_actions_only_our_own_lines_are_commands(shop, tmp_path):
         arguments = ("verify", f"../{NAME}", "raw.jsonl", "--workers", 0, *flags)
         result = cli(*arguments, env=os.environ | env, cwd=out.parent / "data")
         assert result.returncode == 1
-        printed = result.stderr + result.stdout * (not flags)
+        printed = result.stderr + result.stdout
         assert "##[" not in printed and "\x1b" not in printed
         commands = [line for line in printed.splitlines() if line.lstrip().startswith("::")]
         form = r"::error file=([^,:]+)(,line=\d+)?,title=dataprep verify%3A ([\w-]+)::.+"

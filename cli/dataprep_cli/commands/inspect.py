@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from itertools import groupby
 
 from dataprep_cli.declaring import Command
-from dataprep_cli.terminal import console, escaped, say, show_facts
+from dataprep_cli.terminal import console, say, show_facts
 from dataprep_kit import Inspection, inspect
+from dataprep_kit.escaping import escaped
 from dataprep_kit.inspection.result import Figure, Lengths, Row, Segment
 from dataprep_kit.units import counted, format_size, listed
 

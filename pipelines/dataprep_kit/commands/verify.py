@@ -41,6 +41,10 @@ class VerifyOptions(ReadOptions, WorkerOptions):
     revision: Annotated[
         str | None, _checks("Their branch, tag or commit on the Hub.", metavar="REF")
     ] = None
+    stage: Annotated[
+        str | Sequence[str] | None,
+        _checks("The stages that made it, which --deep may run.", metavar="MODULE:FUNCTION"),
+    ] = None
     device: Annotated[
         str | None, _checks("Where --deep runs a model: cpu, cuda, ...", metavar="DEVICE")
     ] = None

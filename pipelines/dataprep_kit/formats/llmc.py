@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from dataprep_kit.output.manifest import Tokens
 
 HEADER = struct.Struct("<3i1012x")  # magic, version, token count
-_KINDS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
+KINDS = {"uint16": (20240520, 1), "uint32": (20240801, 7)}
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class LlmcWriter(Writer):
         if count >= 2**31:
             cause = f"an llmc shard would hold {count:,} tokens, and its header counts below 2^31"
             raise DataprepError(cause, "Raise --shards, or lower --rows-per-shard.")
-        sink.write(HEADER.pack(*_KINDS[self.tokens.dtype], count))
+        sink.write(HEADER.pack(*KINDS[self.tokens.dtype], count))
         for block in blocks:
             block.copy_to(sink)
 
@@ -76,9 +76,9 @@ class LlmcReader(Reader):
             raise bad_data(cause, f"Keep it beside the {MANIFEST} that dataprep wrote with it.")
         tokens, shard = output.tokens, output.shard(file.path)
         header = file.stream.read(HEADER.size)
-        if tokens.dtype not in _KINDS or len(header) < HEADER.size:
+        if tokens.dtype not in KINDS or len(header) < HEADER.size:
             raise _damaged()
-        if HEADER.unpack(header) != (*_KINDS[tokens.dtype], shard.tokens):
+        if HEADER.unpack(header) != (*KINDS[tokens.dtype], shard.tokens):
             raise _damaged()
         if not tokens.seq_len and not tokens.prefix:
             raise _unmarked("its documents have no delimiter")

@@ -19,7 +19,7 @@ from dataprep_kit.tables.schema import is_bytes, is_list, is_text, single_array
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-_ONE_AXIS_OF_UINT32 = 1 << 2 | 2
+ONE_AXIS_OF_UINT32 = 1 << 2 | 2
 
 
 def _number_name(kind: pa.DataType) -> str | None:
@@ -95,7 +95,7 @@ def _value_parts(rows: Rows, name: str, encoding: str) -> list[pa.Array]:
     if encoding.count(":") != 1:
         return [_from_matrix(data.reshape(len(array), -1))]
     lengths = list_lengths(array)
-    heads = np.full((len(array), 5), _ONE_AXIS_OF_UINT32, np.uint8)
+    heads = np.full((len(array), 5), ONE_AXIS_OF_UINT32, np.uint8)
     heads[:, 1:] = lengths.astype("<u4")[:, None].view(np.uint8)
     return [_from_matrix(heads), _binary(offsets_of(lengths) * data.shape[1], data)]
 

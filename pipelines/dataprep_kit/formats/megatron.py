@@ -24,8 +24,8 @@ from dataprep_kit.storage import Sink, store_for
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.tables.schema import single_array
 
-_MAGIC = b"MMIDIDX\0\0"
-_HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
+MAGIC = b"MMIDIDX\0\0"
+HEADER = struct.Struct("<9sQBQQ")  # magic, version, type code, sequences, documents + 1
 _TYPE_CODES = {"int32": 4, "int64": 5, "uint16": 8}
 
 
@@ -51,7 +51,7 @@ class MegatronWriter(Writer):
         data, index = sinks
         dtype = str(schema.field(TOKEN_COLUMN).type.value_type)
         count = sum(block.rows for block in blocks)
-        index.write(_HEADER.pack(_MAGIC, 1, _TYPE_CODES[dtype], count, count + 1))
+        index.write(HEADER.pack(MAGIC, 1, _TYPE_CODES[dtype], count, count + 1))
         for block in blocks:
             index.write(block.index())
         for block in blocks:
@@ -73,7 +73,7 @@ class MegatronReader(Reader):
         if store.info(path) is None:
             raise bad_data("its .idx file is missing", "Put the two files side by side.")
         with store.open(path) as index:
-            dtype, count = _header(index.read(_HEADER.size))
+            dtype, count = _header(index.read(HEADER.size))
             while count:
                 wanted = min(count, BATCH_ROWS)
                 lengths = index.read(4 * wanted)
@@ -105,10 +105,10 @@ class MegatronReader(Reader):
 
 
 def _header(data: bytes) -> tuple[str, int]:
-    if len(data) == _HEADER.size:
-        magic, version, code, count, _ = _HEADER.unpack(data)
+    if len(data) == HEADER.size:
+        magic, version, code, count, _ = HEADER.unpack(data)
         for dtype, known in _TYPE_CODES.items():
-            if (magic, version, code) == (_MAGIC, 1, known):
+            if (magic, version, code) == (MAGIC, 1, known):
                 return dtype, count
     raise bad_data("its .idx file is not a Megatron index of token ids", "Check the file.")
 

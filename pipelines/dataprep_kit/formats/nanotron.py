@@ -119,7 +119,7 @@ def _exactly(stream: IO[bytes], size: int, suffix: str) -> bytes:
     return data
 
 
-def _span_lengths(index: IO[bytes]) -> Iterator[NDArray[np.int64]]:
+def span_lengths(index: IO[bytes]) -> Iterator[NDArray[np.int64]]:
     last = 0
     while data := index.read(8 * BATCH_ROWS):
         if len(data) % 8:
@@ -131,10 +131,10 @@ def _span_lengths(index: IO[bytes]) -> Iterator[NDArray[np.int64]]:
         yield lengths
 
 
-def _whole_rows(index: IO[bytes], seq_len: int) -> Iterator[NDArray[np.int64]]:
+def whole_rows(index: IO[bytes], seq_len: int) -> Iterator[NDArray[np.int64]]:
     """Span lengths, in runs that end where a row does."""
     held = np.zeros(0, np.int64)
-    for lengths in _span_lengths(index):
+    for lengths in span_lengths(index):
         held = np.concatenate([held, lengths])
         ends = np.cumsum(held)
         closing = np.flatnonzero(ends % seq_len == 0)
@@ -192,7 +192,7 @@ class NanotronReader(Reader):
     def _runs(self, index: IO[bytes], seq_len: int | None, width: int) -> Iterator[NDArray[Any]]:
         """The span lengths of each piece."""
         size, limit = self.settings.piece_size, self.settings.max_record_size
-        for spans in _whole_rows(index, seq_len) if seq_len else _span_lengths(index):
+        for spans in whole_rows(index, seq_len) if seq_len else span_lengths(index):
             if spans.max() > limit // width:
                 fault = oversized(0, b"", limit)
                 raise bad_data(fault.cause, fault.fix)

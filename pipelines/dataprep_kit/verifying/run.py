@@ -74,7 +74,7 @@ def _as_input(options: VerifyOptions, targets: Targets) -> list[str]:
 
 def _check_flags(options: VerifyOptions, targets: Targets, result: Verification) -> None:
     """A flag that has nothing to act on must not look like a check that passed."""
-    for name in ("sample", "device"):
+    for name in ("sample", "device", "stage"):
         if getattr(options, name) is not None and not options.deep:
             raise DataprepError(f"--{name} is for --deep", "Add --deep.")
     if options.revision and not (options.tokenizer or options.model):

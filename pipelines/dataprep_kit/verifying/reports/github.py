@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 
 from dataprep_kit.errors import Place
+from dataprep_kit.escaping import escaped
 from dataprep_kit.storage import is_url
 from dataprep_kit.verifying.reports import wording
-from dataprep_kit.verifying.reports.wording import visible
 from dataprep_kit.verifying.results import Verification
 
 _LARGEST_SUMMARY = 500_000  # bytes; GitHub drops one of more than 1 MiB
@@ -41,7 +41,7 @@ def _location(place: Place, workspace: str) -> dict[str, str]:
 
 
 def _message(text: str) -> str:
-    return visible(text).replace("%", "%25")
+    return escaped(text).replace("%", "%25")
 
 
 def _property(text: str) -> str:
@@ -69,6 +69,6 @@ def summary(result: Verification) -> str:
 
 def _code(text: str) -> str:
     """A code span, in which GitHub makes no links, mentions, emoji or tags."""
-    text = visible(text).replace("|", r"\x7c")
+    text = escaped(text).replace("|", r"\x7c")
     fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
     return f"{fence} {text} {fence}"

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from dataprep_kit.verifying.reports.wording import by_path, described, extent, unlisted, visible
+from dataprep_kit.escaping import escaped
+from dataprep_kit.verifying.reports.wording import by_path, described, extent, unlisted
 from dataprep_kit.verifying.results import Check, Verification
 
 _NOT_CHECKED = "not checked"
@@ -13,7 +14,7 @@ _NOT_CHECKED = "not checked"
 def render(result: Verification) -> str:
     root = Element("testsuites", name="dataprep verify", time=f"{result.seconds:.3f}")
     for path, checks in by_path(result).items():
-        suite = SubElement(root, "testsuite", name=visible(path))
+        suite = SubElement(root, "testsuite", name=escaped(path))
         for check in checks:
             _case(suite, check)
     if result.not_checked:
@@ -30,12 +31,12 @@ def render(result: Verification) -> str:
 
 
 def _case(suite: Element, check: Check) -> None:
-    case = SubElement(suite, "testcase", name=visible(check.name), classname=visible(check.path))
+    case = SubElement(suite, "testcase", name=escaped(check.name), classname=escaped(check.path))
     lines = [extent(check), *map(described, check.findings), unlisted(check)]
     # Jenkins and GitLab attach the file that [[ATTACHMENT|path]] names.
-    text = "\n".join(visible(line).replace("[[", r"[\x5b") for line in lines if line)
+    text = "\n".join(escaped(line).replace("[[", r"[\x5b") for line in lines if line)
     if check.status == "failed":
-        message = visible(lines[1] or lines[0])
-        SubElement(case, "failure", message=message, type=visible(check.name)).text = text
+        message = escaped(lines[1] or lines[0])
+        SubElement(case, "failure", message=message, type=escaped(check.name)).text = text
     else:
         SubElement(case, "system-out").text = "warning: " * (check.status == "warning") + text

@@ -5,6 +5,7 @@ from __future__ import annotations
 import html
 from collections.abc import Iterable, Iterator
 
+from dataprep_kit.escaping import escaped
 from dataprep_kit.units import counted, format_size
 from dataprep_kit.verifying.reports import wording
 from dataprep_kit.verifying.results import Check, Profile, Verification
@@ -47,7 +48,7 @@ class _Markup(str):
 def _tag(name: str, *children: str, **attributes: str) -> _Markup:
     keep = "\n\t" if name == "pre" else ""
     inner = "".join(
-        child if isinstance(child, _Markup) else html.escape(wording.visible(child, keep))
+        child if isinstance(child, _Markup) else html.escape(escaped(child, keep))
         for child in children
     )
     listed = "".join(f' {key.strip("_")}="{html.escape(v)}"' for key, v in attributes.items())

@@ -2,27 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
 from dataprep_kit.units import counted, format_size
 from dataprep_kit.verifying.results import Check, Finding, Verification
-
-# Control characters, marks that reorder text, and what XML or UTF-8 cannot hold.
-_UNSEEN = re.compile(
-    "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]|(?<=#)#(?=\\[)"
-)
-
-
-def visible(text: str, keep: str = "") -> str:
-    """With every character that would be acted on spelled out, but for those in `keep`."""
-
-    def spelled(match: re.Match[str]) -> str:
-        if match[0] in keep:
-            return match[0]
-        return r"\x23" if match[0] == "#" else ascii(match[0])[1:-1]
-
-    return _UNSEEN.sub(spelled, text)
 
 
 def verdict(result: Verification) -> str:

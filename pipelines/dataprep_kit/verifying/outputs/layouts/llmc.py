@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dataprep_kit.formats.llmc import _KINDS, HEADER
+from dataprep_kit.formats.llmc import HEADER, KINDS
 from dataprep_kit.verifying.outputs.layouts import flat
 from dataprep_kit.verifying.outputs.scan import Scan
 from dataprep_kit.verifying.outputs.tally import Damage
@@ -18,7 +18,7 @@ def read(scan: Scan) -> None:
     checks = TokenChecks(scan, "sequence")
     rules, shard, seen = checks.rules, scan.shard, scan.seen
     magic, version, count = HEADER.unpack(scan.stream().read(HEADER.size).ljust(HEADER.size))
-    dtype = next((name for name, kind in _KINDS.items() if kind == (magic, version)), None)
+    dtype = next((name for name, kind in KINDS.items() if kind == (magic, version)), None)
     if dtype is None or rules.dtype not in (None, dtype):
         raise Damage("structure", f"has no llmc header for {rules.dtype or 'any'} ids", shard.path)
     seen.tally.count("indexes")

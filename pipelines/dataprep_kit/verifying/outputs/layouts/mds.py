@@ -14,7 +14,7 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, TOKEN_COLUMN, InputFile
 from dataprep_kit.formats.lines import BadRecord
 from dataprep_kit.formats.mds import read_header, unpacked
-from dataprep_kit.formats.mds_columns import _ONE_AXIS_OF_UINT32
+from dataprep_kit.formats.mds_columns import ONE_AXIS_OF_UINT32
 from dataprep_kit.formats.mds_index import INDEX, ShardSettings
 from dataprep_kit.formats.mds_samples import SampleDecoder
 from dataprep_kit.formats.mds_tokens import STORED_COLUMN
@@ -109,7 +109,7 @@ class _Samples:
             ends = starts + _uint32_at(raw, borders[:-1] + 4 * number)
             lengths = _uint32_at(raw, starts + 1)
             fits = (ends == starts + 5 + lengths * dtype.itemsize) & (ends <= borders[1:])
-            if not fits.all() or (raw[starts] != _ONE_AXIS_OF_UINT32).any():
+            if not fits.all() or (raw[starts] != ONE_AXIS_OF_UINT32).any():
                 return None
             values = b"".join([view[a:b] for a, b in zip((starts + 5).tolist(), ends.tolist())])
             columns[name], starts = Lists.of(np.frombuffer(values, dtype), lengths), ends

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dataprep_kit.formats.megatron import _HEADER, _MAGIC
+from dataprep_kit.formats.megatron import HEADER, MAGIC
 from dataprep_kit.verifying.outputs.layouts import flat
 from dataprep_kit.verifying.outputs.scan import Scan
 from dataprep_kit.verifying.outputs.tally import Damage
@@ -33,12 +33,12 @@ def read(scan: Scan) -> None:
 class _Index:
     def __init__(self, scan: Scan) -> None:
         self._scan, expected = scan, scan.shard.expected
-        header = scan.stream(_INDEX).read(_HEADER.size).ljust(_HEADER.size, b"\xff")
-        magic, version, code, self.sequences, self._borders = _HEADER.unpack(header)
-        if (magic, version) != (_MAGIC, 1) or code not in _DTYPES:
+        header = scan.stream(_INDEX).read(HEADER.size).ljust(HEADER.size, b"\xff")
+        magic, version, code, self.sequences, self._borders = HEADER.unpack(header)
+        if (magic, version) != (MAGIC, 1) or code not in _DTYPES:
             raise Damage("structure", "is not a Megatron index", scan.path(_INDEX))
         self.dtype = np.dtype(_DTYPES[code])
-        self._offsets_at = _HEADER.size + 4 * self.sequences
+        self._offsets_at = HEADER.size + 4 * self.sequences
         self._borders_at = self._offsets_at + 8 * self.sequences
         size = self._borders_at + 8 * self._borders
         # A multimodal index ends with a byte for each sequence.
@@ -57,7 +57,7 @@ class _Index:
             yield self._scan.numbers(_INDEX, dtype, wanted, start).astype(np.int64)
 
     def lengths(self) -> Iterator[Numbers]:
-        return self._windows("<i4", _HEADER.size, self.sequences)
+        return self._windows("<i4", HEADER.size, self.sequences)
 
     def check_sequences(self) -> None:
         done = end = 0

@@ -9,7 +9,7 @@ import numpy as np
 
 from dataprep_kit.errors import DATA_FAULT, DataprepError
 from dataprep_kit.formats.base import NOT_TRAINED
-from dataprep_kit.formats.nanotron import INDEX, LOSS, METADATA, PADDING, _span_lengths, _whole_rows
+from dataprep_kit.formats.nanotron import INDEX, LOSS, METADATA, PADDING, span_lengths, whole_rows
 from dataprep_kit.verifying.outputs.layouts import flat
 from dataprep_kit.verifying.outputs.scan import Scan
 from dataprep_kit.verifying.outputs.tally import Damage
@@ -65,7 +65,7 @@ def _spans(scan: Scan, seq_len: int | None, count: int) -> Iterator[Numbers]:
     index, done = scan.stream(INDEX), 0
     index.seek(0)
     try:
-        for spans in _whole_rows(index, seq_len) if seq_len else _span_lengths(index):
+        for spans in whole_rows(index, seq_len) if seq_len else span_lengths(index):
             if (done := done + int(spans.sum())) > count:
                 break
             yield spans
