@@ -104,7 +104,10 @@ def moto():
 
 @contextmanager
 def seaweedfs(parent=None):
-    """Checks signatures, and holds its objects on disk, in a temporary folder under `parent`."""
+    """Checks signatures, and holds its objects on disk, in a temporary folder under `parent`.
+
+    Writes in its first 15 seconds wait for its master to warm up.
+    """
     ports = _free_ports(8)
     names = [
         f"{part}.port{api}" for part in ("s3", "master", "volume", "filer") for api in ("", ".grpc")

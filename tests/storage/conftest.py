@@ -11,10 +11,17 @@ from s3_proxy import proxied
 from support import documents, jsonl, snapshot, write
 
 
-@pytest.fixture(scope="package", params=[s3.moto, s3.seaweedfs], ids=lambda start: start.__name__)
-def servers(request):
-    with request.param() as server, proxied(server) as proxy:
-        yield server, proxy
+@pytest.fixture(scope="package")
+def started():
+    """Both at once, so that SeaweedFS warms up while moto's tests run."""
+    with s3.seaweedfs() as seaweedfs, s3.moto() as moto:
+        yield {"moto": moto, "seaweedfs": seaweedfs}
+
+
+@pytest.fixture(scope="package", params=["moto", "seaweedfs"])
+def servers(request, started):
+    with proxied(started[request.param]) as proxy:
+        yield started[request.param], proxy
 
 
 @pytest.fixture

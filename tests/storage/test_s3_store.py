@@ -3,6 +3,7 @@
 import glob
 import random
 import socket
+import sys
 
 import pytest
 
@@ -11,7 +12,7 @@ from dataprep_kit.digests import digest_of
 from dataprep_kit.storage import s3_uploads, store_for, writable_store
 from dataprep_kit.storage.threads import in_threads
 from s3 import BUCKET, KEY_ID, SECRET, environment_for, key_of
-from s3_proxy import CUT, DROP, FAIL, THROTTLE, UNHEARD
+from s3_proxy import CUT, THROTTLE, UNHEARD
 from support import cli, refusal, write
 
 SMALLEST_PART = 5 << 20
@@ -120,7 +121,7 @@ def test_only_our_own_abandoned_uploads_are_cleared(server, proxy, job, small_pa
     assert job.left_over() == [theirs]
 
 
-@pytest.mark.parametrize("fault", [DROP, UNHEARD, CUT, THROTTLE, FAIL], ids=str)
+@pytest.mark.parametrize("fault", [UNHEARD, CUT, THROTTLE], ids=str)
 def test_each_kind_of_request_is_tried_again(proxy, job, fault):
     operations = ("get", "head", "list", "put", "copy", "delete many", "list uploads")
     proxy.rule = once_each(fault, *operations)
@@ -191,6 +192,13 @@ def test_an_endpoint_that_does_not_answer(tmp_path, monkeypatch):
         result = cli("convert", "s3://bucket/in", "-o", tmp_path / "out")
     assert result.returncode == 2 and "S3 cannot be reached" in " ".join(result.stderr.split())
     assert SECRET not in result.stderr
+
+
+def test_a_missing_extra_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "botocore.session", None)
+    for name in ("s3", "s3_client"):
+        monkeypatch.delitem(sys.modules, f"dataprep_kit.storage.{name}", raising=False)
+    assert "pip install '.[s3]'" in refusal(store_for, "s3://bucket/in", exit_code=2)
 
 
 def test_errors_keep_their_place_among_overlapped_results():

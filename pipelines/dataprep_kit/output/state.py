@@ -25,10 +25,9 @@ class State(msgspec.Struct, kw_only=True):
 
 
 def read_state(workspace: Workspace) -> State:
+    data = workspace.store.read(workspace.path(STATE)) or b"{}"
     try:
-        state = msgspec.json.decode(
-            workspace.store.read(workspace.path(STATE)) or b"{}", type=State
-        )
+        state = msgspec.json.decode(data, type=State)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return State()
     inside = all(not os.path.isabs(n) and ".." not in n.split("/") for n in state.owned)

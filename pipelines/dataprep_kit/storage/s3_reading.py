@@ -70,9 +70,9 @@ class S3Reader(Store):
         """The entries whose names have that `start`, and with each page whether it is the last."""
         folder = _as_folder(folder)
         prefix = bucket_and_key(folder)[1]
-        asked = {"Prefix": prefix + start, "Delimiter": "/"}
+        asked: dict[str, Any] = {"Prefix": prefix + start, "Delimiter": "/"}
         while True:
-            page = self._client.call("list_objects_v2", folder, (), False, **asked)
+            page = self._client.call("list_objects_v2", folder, **asked)
             entries = [
                 _file(folder + name, entry["Size"], entry["ETag"])
                 for entry in page.get("Contents", ())
@@ -143,9 +143,9 @@ class S3Reader(Store):
 
         return [path for paths in self.each(within, folders) for path in paths]
 
-    def _get(self, path: str, start: int = 0, end: int | None = None, **condition: str) -> Any:
+    def _get(self, path: str, start: int = 0, end: int | None = None, **condition: Any) -> Any:
         """The answer, with the whole object's "Size"."""
-        span = {} if end is None else {"Range": f"bytes={start}-{end - 1}"}
+        span: dict[str, Any] = {} if end is None else {"Range": f"bytes={start}-{end - 1}"}
         try:
             answer = self._client.call("get_object", path, [404, 412, 416], **span, **condition)
         except Refused as refusal:
