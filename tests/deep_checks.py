@@ -25,9 +25,9 @@ TEMPLATE = (
 )
 
 
-def origin(folder, declaration=VerifyOptions, **options):
+def origin(folder, **options):
     """The concluded checks by name, and what was not checked."""
-    given, result = declaration(folder, **{"workers": 0} | options), Verification()
+    given, result = VerifyOptions(folder, **{"workers": 0} | options), Verification()
     with closing(open_executor(given.resources())) as executor:
         check_origin(str(folder), read_manifest(str(folder)), given, executor, result)
     for check in result.checks:

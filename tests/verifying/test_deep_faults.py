@@ -225,7 +225,7 @@ def test_shards_that_cannot_be_read(kind, tokenize):
     os.truncate(shard(output, 1), 1500)
     rows = deep(output)["derived-rows"]
     assert rows.status == "failed"
-    assert "cannot be read: it is missing" in {f.cause for f in rows.findings} or kind == "llmc"
+    assert rows.findings[0].cause == "cannot be read: it is missing"
     assert {f.place.file for f in rows.findings} <= {shard(output, 0), shard(output, 1)}
     assert shard(output, 1) in {f.place.file for f in rows.findings}
 

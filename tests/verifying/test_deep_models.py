@@ -114,30 +114,23 @@ def test_which_model_made_it(embed, cache, model, small_tokenizer, tmp_path):
 
 
 def test_right_caches(cache, source, model, small_tokenizer, tmp_path):
-    named = {"tokenizer": small_tokenizer}
     output = cache(variation="{id} {text}", columns="id", shuffle=True, store=tmp_path / "store")
-    assert_right(output, **named)
+    assert_right(output)
     for precision in ("fp32", "bf16"):
         options = {"precision": precision, "pooling": "mean", "padding_side": "left"}
-        assert_right(cache(model=model, overwrite=True, **options), **named, model=model)
+        assert_right(cache(model=model, overwrite=True, **options))
     both = {
         "tokenizer": [small_tokenizer, chat_tokenizer(tmp_path / "t")],
         "model": [model, "none"],
     }
     output = cache(**both, chat_prompt=["no", "yes"], split="a=0.5,b=0.5", overwrite=True)
-    assert_right(output, **both)
+    assert_right(output, model=both["model"])
     write(source, jsonl(chats(6)))
-    assert_right(
-        cache(tokenizer=tmp_path / "t", chat=True, overwrite=True), tokenizer=tmp_path / "t"
-    )
+    assert_right(cache(tokenizer=tmp_path / "t", chat=True, overwrite=True))
 
 
-def test_wrong_entries_with_right_checksums(cache, model, small_tokenizer, monkeypatch, tmp_path):
-    named, apply, call = (
-        {"tokenizer": small_tokenizer, "model": model},
-        Padding.apply,
-        Model.__call__,
-    )
+def test_wrong_entries_with_right_checksums(cache, model, monkeypatch):
+    apply, call = Padding.apply, Model.__call__
 
     def wrong_id(*arguments):
         ids, masks, cut = apply(*arguments)
@@ -147,7 +140,7 @@ def test_wrong_entries_with_right_checksums(cache, model, small_tokenizer, monke
     with monkeypatch.context() as patch:
         patch.setattr(Padding, "apply", wrong_id)
         output = cache(model=model)
-    (finding,) = deep(output, **named)["derived-rows"].findings
+    (finding,) = deep(output)["derived-rows"].findings
     assert finding.cause.startswith("its entry in the store has input_ids 399 at token 3, and ")
     assert (finding.place.line, finding.source.line) == (5, 6)
 
@@ -155,14 +148,14 @@ def test_wrong_entries_with_right_checksums(cache, model, small_tokenizer, monke
     with monkeypatch.context() as patch:
         patch.setattr(Model, "__call__", lambda *arguments: call(*arguments)[::-1])
         cache(model=model)
-    finding = deep(output, **named)["derived-rows"].findings[0]
+    finding = deep(output)["derived-rows"].findings[0]
     assert (
         "has hidden_states at token" in finding.cause and "off those of the fp32" in finding.cause
     )
 
 
-def test_keys_of_another_row(cache, small_tokenizer):
+def test_keys_of_another_row(cache):
     with miswriting(lambda rows: rows[1].update(rows[2])):
         output = cache()
-    (finding,) = deep(output, tokenizer=small_tokenizer)["derived-rows"].findings
+    (finding,) = deep(output)["derived-rows"].findings
     assert finding.cause.startswith("column 'cache_keys' is ") and finding.place.line == 2

@@ -5,7 +5,6 @@ import io
 import json
 import os
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
 
 import pyarrow as pa
@@ -13,7 +12,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import dataprep_kit
-from dataprep_kit.commands.verify import VerifyOptions
 from dataprep_kit.storage.local import LocalStore
 from deep_checks import TEMPLATE, assert_right, chat_tokenizer, chats, deep, failures, origin
 from support import documents, jsonl, refusal, write
@@ -205,11 +203,6 @@ def test_chat_templates(project):
     assert "another chat template" in failures(origin("out", tokenizer=model)[0])[0][1]
 
 
-@dataclass(frozen=True, kw_only=True)
-class WithStage(VerifyOptions):
-    stage: str | None = None
-
-
 PLUGINS = """
 import pathlib, pyarrow as pa
 pathlib.Path("ran").touch()
@@ -233,11 +226,11 @@ def test_code_runs_only_if_the_user_names_it(project, flag, function):
     asked = {flag: f"mine.py:{function}"}
     project("data" if flag == "stage" else "data/a.jsonl", **asked, seq_len=33)
     touch_all()
-    assert_right("out", declaration=WithStage, **asked)
+    assert_right("out", **asked)
     assert flag == "input_format" or stale() == []
     assert "runs no code unasked" in deep("out")["derived-rows"].findings[0].cause
     write(Path("mine.py"), PLUGINS + "# changed")
-    assert "has changed since" in refusal(deep, "out", declaration=WithStage, **asked, exit_code=2)
+    assert "has changed since" in refusal(deep, "out", **asked, exit_code=2)
     os.remove("ran")
     for value in (asked[flag], [asked[flag]]):
         edit_options(**{flag: value}, format=asked[flag])

@@ -104,12 +104,8 @@ class Again:
             _report(comparison, label, rows, count)
             total += len(layout.places)
         rows.total = total if rows.examined < total else None
-        how = (
-            "the fp32 model" if _has_model(job) else "the reference engine" if _costly(job) else ""
-        )
-        rows.note = f"compared {rows.examined:,} of {counted(total, 'row')}" + f", by {how}" * bool(
-            how
-        )
+        how = "by the fp32 model" if _has_model(job) else "by the reference engine" * _costly(job)
+        rows.note = ", ".join(filter(None, ["every row" * (rows.total is None), how]))
         # An empty split has no row to compare, and its count says so.
         count.examined = max(count.examined, 1)
         return [count, rows] if total or rows.faults else [count]

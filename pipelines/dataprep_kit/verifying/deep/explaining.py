@@ -37,14 +37,14 @@ class _Part(NamedTuple):
 
 
 def findings(comparison: Comparison) -> Iterator[Finding]:
+    for shard, error in comparison.unreadable:
+        row = error.place.line if error.place and error.place.unit == "row" else None
+        yield Finding(f"cannot be read: {error.cause}", MAKE_AGAIN, Place(shard.label, row, "row"))
     if comparison.examples:
         yield from _differences(comparison)
     for shard, place, cause, other in comparison.odd_vectors:
         cause += "" if other is None else f"; it belongs {_belonging(comparison, other)}"
         yield Finding(cause, MAKE_AGAIN, shard.place(place), source_of(comparison, place))
-    for shard, error in comparison.unreadable:
-        row = error.place.line if error.place and error.place.unit == "row" else None
-        yield Finding(f"cannot be read: {error.cause}", MAKE_AGAIN, Place(shard.label, row, "row"))
 
 
 def _differences(comparison: Comparison) -> Iterator[Finding]:

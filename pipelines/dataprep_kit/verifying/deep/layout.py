@@ -131,7 +131,7 @@ def _packed(
             )
 
     rows = 0
-    for segments in executor.ordered(calls()):
+    for segments in map(np.array, executor.ordered(calls())):  # Ray's results are read-only
         counts.append(int(segments["row"].max(initial=-1)) + 1)
         segments["row"] += rows
         rows += counts[-1]

@@ -69,7 +69,7 @@ def allowed_reader(manifest: Manifest, given: VerifyOptions) -> str | None:
 def allowed_stages(manifest: Manifest, given: VerifyOptions) -> list[str] | None:
     if not (recorded := manifest.options.get("stage")):
         return None
-    asked = getattr(given, "stage", None) or []
+    asked = given.stage or []
     return _allowed(recorded, [asked] if isinstance(asked, str) else list(asked), "--stage")
 
 
