@@ -27,7 +27,7 @@ _WORDS: dict[str, Any] = {
     **dict.fromkeys(("chat_prompt", "final_norm", "mask_padding"), _YES_NO),
 }
 _NUMBERS = {"max_length": (1, LONGEST), "layer": (-1000, 1000)}
-_FOR_MODELS = ("layer", "final_norm", "pooling", "mask_padding", "precision", "model_revision")
+FOR_MODELS = ("layer", "final_norm", "pooling", "mask_padding", "precision", "model_revision")
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def settled(options: CacheOptions) -> tuple[CacheOptions, list[Choices]]:
     _check_rows(options)
     _check_chats(options, any(each["chat_prompt"]))
     if not options.model:
-        for name in _FOR_MODELS:
+        for name in FOR_MODELS:
             if getattr(options, name):
                 raise DataprepError(f"{_flag(name)} is for --model", "Add one, or leave it out.")
     elif not (installed_version("torch") and installed_version("transformers")):

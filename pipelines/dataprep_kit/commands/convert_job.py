@@ -34,7 +34,7 @@ _REJECTIONS_SHOWN = 20
 
 
 @dataclass(frozen=True)
-class _ConvertJobMaker(JobMaker):
+class ConvertJobMaker(JobMaker):
     options: ConvertOptions
     pipeline: Pipeline
 
@@ -59,7 +59,7 @@ def to_folder(options: ConvertOptions) -> Summary:
         fix = "Use --cast to change a column's type."
         raise DataprepError("--dtype is for converting tokens to a token format", fix)
     pipeline = Pipeline("convert", options, output_format, needs_text=False)
-    return runner.run(pipeline.request, lambda: _ConvertJobMaker(options, pipeline), found)
+    return runner.run(pipeline.request, lambda: ConvertJobMaker(options, pipeline), found)
 
 
 def to_stdout(options: ConvertOptions) -> Summary:

@@ -79,7 +79,7 @@ def convert_tokens(
         options = replace(options, rows_per_shard=writer.rows_per_shard)
     pipeline = Pipeline("convert", options, output_format, needs_text=False, tokens=True)
     splits = () if options.split else shared_splits(paths(options.inputs))
-    maker = _TokenJobMaker(options, pipeline, inputs, splits, keeps_others)
+    maker = TokenJobMaker(options, pipeline, inputs, splits, keeps_others)
     made_with = [(output.tokens, output.manifest.options) for output in inputs.outputs]
     request = replace(pipeline.request, also_depends_on=(made_with, splits))
     summary = runner.run(request, lambda: maker, found)
@@ -112,7 +112,7 @@ def _check(
 
 
 @dataclass(frozen=True)
-class _TokenJobMaker(JobMaker):
+class TokenJobMaker(JobMaker):
     options: ConvertOptions
     pipeline: Pipeline
     inputs: TokenInputs

@@ -90,6 +90,32 @@ def run_stages(job: Job, reader: UnitReader, batch: Batch) -> Rows:
     return rows
 
 
+def surviving_rows(job: Job, reader: UnitReader, limit: int | None) -> Iterator[Rows]:
+    remaining = limit
+    for batch in reader:
+        # Under a limit, start with just enough rows and take more as filters drop them.
+        step = remaining or 0
+        while remaining is not None and len(batch):
+            head, rest = batch.split(min(step, len(batch)))
+            try:
+                rows = run_stages(job, reader, head)
+            except DataprepError:  # it may lie past the limit
+                if (step := len(head) // 2) == 0:
+                    raise
+                continue
+            batch = rest
+            if len(rows) >= remaining:
+                count = int(np.searchsorted(head.origins, rows.origins[remaining - 1])) + 1
+                if count < len(head):  # what lies past the limit must leave no trace
+                    rows = run_stages(job, reader, head.split(count)[0])
+                yield rows
+                return
+            yield rows
+            remaining -= len(rows)
+            step *= 2
+        yield run_stages(job, reader, batch)
+
+
 class _UnitRun:
     def __init__(self, job: Job, unit: Unit, terms: Terms, label: str) -> None:
         self._job = job
@@ -104,7 +130,7 @@ class _UnitRun:
         receipt.key = _key(job, content, terms.limit, terms.schema)
         with workspace.create(workspace.path(SPILL, receipt.key), durable=False) as spill:
             blocks = BlockWriter(receipt, self._attachments, spill, self._label)
-            for rows in self._surviving():
+            for rows in surviving_rows(job, self._reader, terms.limit):
                 self._check_rejected(rows.ledger)
                 for split, part in self._by_split(rows):
                     if terms.schema is not None:
@@ -116,31 +142,6 @@ class _UnitRun:
         receipt.note(Ledger([], dropped=self._reader.dropped))
         workspace.save_receipt(receipt, self._attachments)
         return receipt
-
-    def _surviving(self) -> Iterator[Rows]:
-        remaining = self._terms.limit
-        for batch in self._reader:
-            # Under a limit, start with just enough rows and take more as filters drop them.
-            step = remaining or 0
-            while remaining is not None and len(batch):
-                head, rest = batch.split(min(step, len(batch)))
-                try:
-                    rows = run_stages(self._job, self._reader, head)
-                except DataprepError:  # it may lie past the limit
-                    if (step := len(head) // 2) == 0:
-                        raise
-                    continue
-                batch = rest
-                if len(rows) >= remaining:
-                    count = int(np.searchsorted(head.origins, rows.origins[remaining - 1])) + 1
-                    if count < len(head):  # what lies past the limit must leave no trace
-                        rows = run_stages(self._job, self._reader, head.split(count)[0])
-                    yield rows
-                    return
-                yield rows
-                remaining -= len(rows)
-                step *= 2
-            yield run_stages(self._job, self._reader, batch)
 
     def _check_rejected(self, ledger: Ledger) -> None:
         if ledger.rejected and not self._job.skip_bad_records:

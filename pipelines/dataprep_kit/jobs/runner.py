@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
-from typing import Any, TypeGuard
+from typing import Any
 
 import msgspec
 
@@ -109,15 +109,17 @@ def _save_origin(
         directory=os.getcwd(),
         output=without_secrets(request.output),
         inputs=list(map(without_secrets, request.inputs)),
-        files={name: value for name, value in given.items() if _names_files(value)},
+        files={name: typed for name, value in given.items() if (typed := _as_typed(value))},
         stamps={source.name: source.stamp for source in inputs.sources if not source.once},
     )
     with suppress(UnicodeEncodeError):  # a path that is not text: `verify` asks for --source
         workspace.write(workspace.path(ORIGIN), msgspec.json.encode(origin), durable=False)
 
 
-def _names_files(value: Any) -> TypeGuard[str | list[str]]:
-    return all(isinstance(name, str) for name in (value if isinstance(value, list) else [value]))
+def _as_typed(value: Any) -> str | list[str]:
+    if isinstance(value, list):
+        return [name if isinstance(name, str) else "" for name in value]
+    return value if isinstance(value, str) else ""
 
 
 def _preview(

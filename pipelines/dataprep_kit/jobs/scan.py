@@ -17,6 +17,7 @@ from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.run_task import Done, Outcome, Terms, find_receipt, run_task
 from dataprep_kit.jobs.sharding import BlockStore, Sharder
 from dataprep_kit.jobs.shortcuts import Shortcuts
+from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import Task, Unit, plan, units
 
@@ -24,6 +25,12 @@ from dataprep_kit.reading.tasks import Task, Unit, plan, units
 _WORKERS_PER_READER = 10
 _MOST_HELD = 32
 _Known = list[Done] | None
+
+
+def is_dealt_out(task: Task, total: int, reading: ReadSettings, executor: Executor) -> bool:
+    """Whether the driver should read this task, and send its units to all the workers."""
+    straggler = task.size * min(2 * executor.workers, _WORKERS_PER_READER) > total
+    return straggler and executor.shares_a_machine and task.is_long(reading)
 
 
 @dataclass
@@ -124,13 +131,10 @@ class Scan:
         return known
 
     def _deals_out(self, task: Task) -> bool:
-        """Whether the driver reads this task and sends its units to all the workers."""
         if self._job.limit is not None:
             return not task.grouped
-        workers = self._executor.workers
-        straggler = task.size * min(2 * workers, _WORKERS_PER_READER) > self._total
-        worthwhile = workers > 1 and self._executor.shares_a_machine
-        return worthwhile and straggler and task.is_long(self._job.reading)
+        reading, executor = self._job.reading, self._executor
+        return executor.workers > 1 and is_dealt_out(task, self._total, reading, executor)
 
     def _submit(self, step: _Step, terms: Terms) -> None:
         if step.work is not None:

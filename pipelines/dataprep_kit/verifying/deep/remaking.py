@@ -16,8 +16,8 @@ from dataprep_kit.commands.building import Pipeline
 from dataprep_kit.commands.cache import CacheOptions
 from dataprep_kit.commands.cache_job import CacheJobMaker
 from dataprep_kit.commands.convert import ConvertOptions
-from dataprep_kit.commands.convert_job import _ConvertJobMaker
-from dataprep_kit.commands.convert_tokens import _TokenJobMaker, token_inputs
+from dataprep_kit.commands.convert_job import ConvertJobMaker
+from dataprep_kit.commands.convert_tokens import TokenJobMaker, token_inputs
 from dataprep_kit.commands.declaring import names
 from dataprep_kit.commands.embed import EmbedOptions, pipeline_of
 from dataprep_kit.commands.tokenize import TokenizeOptions
@@ -65,7 +65,7 @@ class Remaker:
         named: dict[str, Any] = {"tokenizer": "?", "model": "?"}
         if manifest.command == "cache":  # without its models, which would need torch
             count = len(recorded_name(manifest, "tokenizer").split(", "))
-            named = {"tokenizer": ["?"] * count, **dict.fromkeys(cache_choices._FOR_MODELS)}
+            named = {"tokenizer": ["?"] * count, **dict.fromkeys(cache_choices.FOR_MODELS)}
         with doubting_the_manifest():
             reading = self._parts("", format="parquet", compression=None, **named)[0]
         every = reading.all_columns or bool(manifest.options.get("stage"))
@@ -175,14 +175,14 @@ class Remaker:
         def maker() -> JobMaker:
 
             if not tokens:
-                return _ConvertJobMaker(options, pipeline)
+                return ConvertJobMaker(options, pipeline)
             if (inputs := token_inputs(options, chosen, self.sources)) is None:
                 cause = "its inputs are no longer beside their manifest"
                 raise Unavailable(cause, "Give --source the whole output that it was made from.")
             splits = () if options.split else tuple(split.name for split in manifest.splits)
             kept = names(options.columns) or inputs.other_columns
             others = not options.seq_len and not set(kept) <= set(inputs.token_columns)
-            return _TokenJobMaker(options, pipeline, inputs, splits, others)
+            return TokenJobMaker(options, pipeline, inputs, splits, others)
 
         return pipeline.request.reading, maker
 

@@ -15,9 +15,10 @@ from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
-from dataprep_kit.jobs.run_task import Terms, _UnitRun
+from dataprep_kit.jobs.run_task import surviving_rows
+from dataprep_kit.jobs.scan import is_dealt_out
 from dataprep_kit.lazy import np, pa, pc
-from dataprep_kit.reading.batches import Tally
+from dataprep_kit.reading.batches import Tally, UnitReader
 from dataprep_kit.reading.sources import Source
 from dataprep_kit.reading.tasks import Task, Unit, plan, units
 from dataprep_kit.stages import HASH_COLUMN, SPLIT_COLUMN
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
 
 # A document is a row as the stages leave it, before any packing.
 DOCUMENT = [("origin", "<i8"), ("tokens", "<i4"), ("split", "<i4"), ("hash", "S16")]
-_WORKERS_PER_READER = 10
 
 
 @dataclass
@@ -72,10 +72,7 @@ class Survey:
         self.schema = unify(schemas, self.job.reading.max_columns)[0]
 
     def is_dealt_out(self, task: Task) -> bool:
-        """Whether the driver reads this stream, which one worker would take too long over."""
-        workers = self.executor.workers
-        large = task.size * min(2 * workers, _WORKERS_PER_READER) > self._size
-        return large and self.executor.shares_a_machine and task.is_long(self.job.reading)
+        return is_dealt_out(task, self._size, self.job.reading, self.executor)
 
     def place(self, document: int) -> Place:
         at = bisect_right(self.stretches, document, key=lambda stretch: stretch.first) - 1
@@ -139,12 +136,12 @@ def _survey(job: Job, work: Task | Unit, limit: int | None) -> list[_Seen] | Dat
     seen = []
     try:
         for unit in units(work, job.reading) if isinstance(work, Task) else [work]:
-            run = _UnitRun(job, unit, Terms(limit=limit), "")
+            reader = UnitReader(unit, job.reading)
             parts, schemas = [np.zeros(0, DOCUMENT)], dict[bytes, None]()
-            for rows in filter(len, run._surviving()):
+            for rows in filter(len, surviving_rows(job, reader, limit)):
                 parts.append(_described(rows))
                 schemas[serialize(without_marks(rows.table).schema)] = None
-            seen.append(_Seen(np.concatenate(parts), run._reader.tallies, list(schemas)))
+            seen.append(_Seen(np.concatenate(parts), reader.tallies, list(schemas)))
             if limit is not None and not (limit := limit - len(seen[-1].documents)):
                 break
     except DataprepError as fault:

@@ -19,7 +19,7 @@ def render(result: Verification) -> str:
             _case(suite, check)
     if result.not_checked:
         suite = SubElement(root, "testsuite", name=_NOT_CHECKED)
-        for line in map(visible, result.not_checked):
+        for line in map(escaped, result.not_checked):
             case = SubElement(suite, "testcase", name=line, classname=_NOT_CHECKED)
             SubElement(case, "skipped", message=line)
     for group in (root, *root):
