@@ -106,6 +106,7 @@ class Repository:
 
     def locate(self, file: str, needs_answer: bool = True) -> str | None:
         """What is cached needs no request. Without `needs_answer`, silence means no such file."""
+        file = os.path.normpath(file)
         if self.root and ((cached := _in_folder(self.root, file)) or not self.on_hub):
             return cached
         is_whole = os.path.basename(file) == _WEIGHTS  # they may be in shards instead

@@ -14,6 +14,8 @@ from dataprep_kit.version import installed_version
 if TYPE_CHECKING:
     from dataprep_kit.commands.building import Pipeline
 
+RUN_STORE = "vectors"  # in the workspace, until the run is done
+
 _model = partial(Doc, group="Model")
 _text = partial(Doc, group="Texts")
 _vectors = partial(Doc, group="Vectors")

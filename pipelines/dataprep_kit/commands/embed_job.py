@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.caching.folder import Folder
-from dataprep_kit.commands.embed import require_extra
+from dataprep_kit.commands.embed import RUN_STORE, require_extra
 from dataprep_kit.embedding import devices, trials
 from dataprep_kit.embedding.decisions import (
     Decisions,
@@ -32,6 +32,7 @@ from dataprep_kit.stages.embed import Embed
 from dataprep_kit.stages.tokenize import EngineMismatch
 from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.tokens import choice
+from dataprep_kit.tokens.engines import Reference
 from dataprep_kit.units import listed
 from dataprep_kit.version import installed_version
 
@@ -73,7 +74,7 @@ class EmbedJobMaker(JobMaker):
             return Memo(real, lasting=True)
         if is_url(request.output) or request.resources.on_ray:
             return Memo(store_for(request.output).canonical(request.output), on_each_machine=True)
-        return Memo(os.path.abspath(Workspace(request.output).path("vectors")))
+        return Memo(os.path.abspath(Workspace(request.output).path(RUN_STORE)))
 
     def identify(self) -> Identity:
         model = self._plan.model
@@ -140,6 +141,7 @@ class EmbedJobMaker(JobMaker):
         decided = Decisions(options=options_digest(options), precision=precision)
         if not is_auto and self._options.dtype != "int8":
             return decided
+        texts = replace(texts, engine=Reference.name)  # a mismatch could not start over from here
         job, column = self._job(options, texts, None, None), self._pipeline.text_column
         ids = trials.sample(job, column, texts, self._inputs.sources, executor)
         if ids is None:  # the run will fail, and say why; the next one must decide afresh

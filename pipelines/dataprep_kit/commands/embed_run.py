@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import shutil
 from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from dataprep_kit.commands.embed import EmbedOptions, EmbedSummary, pipeline_of
+from dataprep_kit.commands.embed import RUN_STORE, EmbedOptions, EmbedSummary, pipeline_of
 from dataprep_kit.embedding.decisions import read_decisions
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs import runner
 from dataprep_kit.output.manifest import read_manifest
 from dataprep_kit.output.output import Output
+from dataprep_kit.output.workspace import Workspace
 from dataprep_kit.reading.sources import Inputs, find_inputs
 from dataprep_kit.units import MB, counted
 
@@ -57,8 +59,12 @@ def run(options: EmbedOptions) -> EmbedSummary:
             summary.precision_reason = decided.reason
     if makers and not options.dry_run:
         _add_work(summary, makers[0], options)
+    store = Workspace(request.output).path(RUN_STORE)  # a killed run may have left it
+    if not options.dry_run and (makers or os.path.isdir(store)):
         with suppress(DataprepError), Output(request.output).locked():  # another run may have begun
-            makers[0].memo.remove()
+            shutil.rmtree(store, ignore_errors=True)
+            if makers and makers[0].memo.on_each_machine:
+                shutil.rmtree(makers[0].memo.folder, ignore_errors=True)
     return summary
 
 

@@ -46,10 +46,6 @@ class Memo:
         name = digest_of_value(socket.gethostname(), os.fsencode(self.path))  # homes may be shared
         return os.path.join(user_cache(_ON_EACH_MACHINE), name)
 
-    def remove(self) -> None:
-        if not self.lasting:
-            shutil.rmtree(self.folder, ignore_errors=True)
-
     def vectors(self, ids: Ids, recipe: bytes, compute: Callable[[Ids], Any]) -> NDArray[Any]:
         if self.on_each_machine and not os.path.isdir(self.folder):
             _remove_abandoned()

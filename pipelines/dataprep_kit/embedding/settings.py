@@ -97,15 +97,17 @@ def find_embedding_model(name: str, revision: str | None) -> EmbeddingModel:
     whole = (modules and whole) or _Whole()
     folder = modules.folder if modules else ""
     own = _transformer_settings(reader, folder) if modules else _Transformer()
-    config = reader.read(os.path.join(folder, "config.json"), dict[str, Any]) or {}
+    config = reader.read(os.path.join(folder, "config.json"), dict[str, Any])
+    if config is None:
+        raise DataprepError("has no config.json", "Name a transformers model.", repository.place)
     if "vision_config" in config or "audio_config" in config:
         raise reader.refusal("parts for images or sound")
-    if (tokenizer := reader.locate(os.path.join(folder, DEFINITION))) is None and config:
+    if (tokenizer := reader.locate(os.path.join(folder, DEFINITION))) is None:
         raise DataprepError(f"has no {DEFINITION}", CONVERT, repository.place)
     file = os.path.join(folder, "tokenizer_config.json")
     tokens = reader.read(file, dict[str, Any], needs_answer=False) or {}
     files = model_in(repository, folder)
-    assert tokenizer and repository.root
+    assert repository.root
     if repository.on_hub:  # another tool may move this branch in the cache
         branch = os.path.normpath(os.path.join(repository.root, "../../refs", revision or "main"))
         reader.watched[branch] = store_for(branch).stamp(branch)
@@ -171,7 +173,8 @@ def _transformer_settings(reader: Reader, folder: str) -> _Transformer:
 
 def _plain_pooling(config: dict[str, Any]) -> Pooling:
     """In a decoder, only the last token has seen the whole text."""
-    architecture = str(next(iter(config.get("architectures") or ()), ""))
+    names = config.get("architectures")
+    architecture = str(names[0]) if names and isinstance(names, list) else ""
     is_decoder = architecture.endswith("ForCausalLM") and config.get("is_causal", True)
     return Pooling(("lasttoken" if is_decoder else "mean",))
 
@@ -187,6 +190,6 @@ def _normalizer(definition: bytes, settings: dict[str, Any], lower_case: bool) -
     if wanted.get("type") == "BertNormalizer" and not is_generic:
         wanted |= {ours: settings[key] for key, ours in _BERT_SETTINGS.items() if key in settings}
     steps = wanted.get("normalizers", [wanted] if wanted else [])
-    if lower_case and {"type": "Lowercase"} not in steps:
+    if lower_case and isinstance(steps, list) and {"type": "Lowercase"} not in steps:
         wanted = {"type": "Sequence", "normalizers": [{"type": "Lowercase"}, *steps]}
     return None if wanted == (own.normalizer or {}) else msgspec.json.encode(wanted)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from dataprep_kit.caching.keys import recipe_of
 from dataprep_kit.embedding.modules import Mode
 from dataprep_kit.embedding.settings import EmbeddingModel
+from dataprep_kit.errors import missing_extra
 
 if TYPE_CHECKING:
     from dataprep_kit.embedding.embedder import Embedder
@@ -42,10 +43,14 @@ _loading = threading.Lock()
 def load(spec: ModelSpec) -> Embedder:
     with _loading:
         if spec not in _loaded:
-            from dataprep_kit.embedding.embedder import Embedder
-
             _loaded.clear()
-            _loaded[spec] = Embedder(spec)
+            try:
+                from dataprep_kit.embedding.embedder import Embedder
+
+                _loaded[spec] = Embedder(spec)
+            except ModuleNotFoundError:  # on another machine, or for a precision decided earlier
+                extra = "int8" if spec.precision == "int8" else "embed"
+                raise missing_extra(f"embedding in {spec.precision}", extra) from None
         return _loaded[spec]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import chain, zip_longest
+from itertools import chain, islice, zip_longest
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from dataprep_kit.embedding import devices, stored
@@ -40,12 +40,11 @@ def sample(
     wanted = min(_ROWS, job.limit or _ROWS)
     tasks = plan(sources, job.reading) if job.limit else _spread_tasks(sources, job)
     with suppress(DataprepError):  # the run itself says what is wrong with the input, and where
-        for task in tasks:
-            call = partial(_first_rows, job, column, texts, task, wanted)
-            parts += executor.gather([call])[0]
-            rows = [len(part.offsets) - 1 for part in parts]
-            if sum(rows) >= wanted and (job.limit or len(parts) >= _PLACES):
+        while sum(len(part.offsets) - 1 for part in parts) < wanted:
+            if not (some := list(islice(tasks, _PLACES))):
                 break
+            calls = (partial(_first_rows, job, column, texts, task, wanted) for task in some)
+            parts += chain.from_iterable(executor.gather(calls))
     if not parts:
         return None
     ids = Ids.concatenate(parts)
@@ -70,15 +69,16 @@ def _spread_tasks(sources: Sequence[Source], job: Job) -> Iterator[Task]:
 
 def _first_rows(job: Job, column: str, texts: Texts, task: Task, wanted: int) -> list[Ids]:
     parts, count = [], 0
-    for unit in units(task, job.reading):
-        reader = UnitReader(unit, job.reading)
-        for batch in reader:
-            if len(rows := run_stages(job, reader, batch).slice(0, wanted - count)):
-                ids = texts.ids(rows.strings(column), rows)[0]
-                parts.append(ids.take(np.flatnonzero(np.diff(ids.offsets))))
-                count += len(parts[-1].offsets) - 1
-            if count >= wanted:
-                return [Ids.concatenate(parts)]
+    with suppress(DataprepError):
+        for unit in units(task, job.reading):
+            reader = UnitReader(unit, job.reading)
+            for batch in reader:
+                if len(rows := run_stages(job, reader, batch).slice(0, wanted - count)):
+                    ids = texts.ids(rows.strings(column), rows)[0]
+                    parts.append(ids.take(np.flatnonzero(np.diff(ids.offsets))))
+                    count += len(parts[-1].offsets) - 1
+                if count >= wanted:
+                    return [Ids.concatenate(parts)]
     return [Ids.concatenate(parts)] if count else []
 
 
