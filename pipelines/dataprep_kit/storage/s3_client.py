@@ -35,6 +35,9 @@ _ATTEMPTS = 11
 _ATTEMPTS_TO_CONNECT = 6  # at an address that has never answered, and may be mistyped
 _SECONDS_DISCOURAGED = 5
 _CONNECTIONS = 64
+# These move gigabytes within the service, which may say nothing until it is done.
+_LONG_OPERATIONS = ("copy_object", "upload_part_copy", "complete_multipart_upload")
+_SECONDS_TO_COPY = 900
 _SMALL_BODY = 1 << 20
 _BUCKET = re.compile(r"[a-zA-Z0-9._-]{1,255}")
 _PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
@@ -100,6 +103,8 @@ class Client:
                 response_checksum_validation="when_required",
             )
             self._client = session.create_client("s3", config=config)
+            patient = config.merge(Config(read_timeout=_SECONDS_TO_COPY))
+            self._patient_client = session.create_client("s3", config=patient)
         except (exceptions.BotoCoreError, ValueError) as error:
             cause = f"the AWS settings cannot be used ({described(error)})"
             raise DataprepError(cause, _SETTINGS) from None
@@ -121,13 +126,14 @@ class Client:
         parameters["Bucket"], key = bucket_and_key(url)
         if not operation.startswith("list_") and operation != "delete_objects":
             parameters["Key"] = key
+        sender = self._patient_client if operation in _LONG_OPERATIONS else self._client
         attempt = 0
         while True:
             attempt += 1
             if leased:
                 require_lease()
             try:
-                answer = getattr(self._client, operation)(**parameters)
+                answer = getattr(sender, operation)(**parameters)
                 self._reached = True
                 if "Body" in answer:
                     answer["Body"] = answer["Body"].read()

@@ -12,7 +12,7 @@ from dataprep_kit.storage.s3_client import Client, Refused, bucket_and_key, cont
 from dataprep_kit.storage.threads import in_threads
 
 PART = 16 << 20
-COPIED_PART = 512 << 20
+COPIED_PART = 128 << 20
 DIGEST = "dataprep-xxh3-128"  # in an object's metadata
 _MARK = "dataprep-upload"
 _NOTE = ".upload"
