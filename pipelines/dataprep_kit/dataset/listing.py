@@ -11,7 +11,7 @@ from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.formats.listings import checked_name, damaged_listing
 from dataprep_kit.formats.mds_index import INDEX
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, Manifest, read_manifest
-from dataprep_kit.storage import is_url, store_for
+from dataprep_kit.storage import WritableStore, is_url, store_for
 from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
 
@@ -84,7 +84,8 @@ def _place(*parts: str) -> Place:
 
 
 def _has_workspace(folder: str) -> bool:
-    return not is_url(folder) and os.path.isdir(os.path.join(folder, WORKSPACE))
+    store = store_for(folder)  # one that cannot be written to may be unable to list, too
+    return isinstance(store, WritableStore) and bool(store.info(os.path.join(folder, WORKSPACE)))
 
 
 def _split(folder: str, manifest: Manifest, name: str | None) -> Listing:

@@ -50,7 +50,8 @@ class Memo:
         if self.on_each_machine and not os.path.isdir(self.folder):
             _remove_abandoned()
         data = ids.values.astype("<i4", copy=False).tobytes()
-        keys = [key_of(data[start:end], recipe) for start, end in pairwise(4 * ids.offsets)]
+        borders = pairwise((4 * ids.offsets).tolist())
+        keys = [key_of(data[start:end], recipe) for start, end in borders]
         numbers = dict(zip(keys, range(len(keys))))
         store = EntryStore(self.folder)
         found: dict[bytes, Any] = {}

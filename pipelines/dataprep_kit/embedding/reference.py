@@ -5,6 +5,7 @@ The vectors come by the plainest way: the `tokenizers` library, transformers, fp
 
 from __future__ import annotations
 
+import math
 from dataclasses import fields, replace
 from typing import TYPE_CHECKING
 
@@ -34,8 +35,8 @@ def model_digest(name: str, revision: str | None = None) -> str:
 def least_cosine(vectors: Vectors) -> float:
     """Between a stored vector and the reference's, once both went through `as_stored` and back."""
     least = _LEAST_COSINE[vectors.precision]
-    if vectors.dtype == "bits":  # an angle flips its share of the signs; a few more may by chance
-        flipped = 2 * (2 * (1 - least)) ** 0.5 / 3.14 + 2 / vectors.dimensions
+    if vectors.dtype == "bits":  # an angle flips its share of the signs, and chance a few more
+        flipped = 2 * math.acos(least) / math.pi + 2 / vectors.dimensions
         return 1 - 2 * flipped
     return min(least, 0.999) if vectors.dtype == "int8" else least
 
@@ -50,7 +51,8 @@ def plan_of(manifest: Manifest, model: str, revision: str | None) -> Plan:
         raise DataprepError(cause, "Name that one, as it was then.", Place(model))
     known = {field.name for field in fields(EmbedOptions)}
     given = {name: value for name, value in manifest.options.items() if name in known}
-    return Plan(EmbedOptions((), "unused", **given | {"model": model}), found)
+    given["model"] = model
+    return Plan(EmbedOptions((), "unused", **given), found)
 
 
 def reference_job(

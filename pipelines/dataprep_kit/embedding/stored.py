@@ -43,7 +43,7 @@ def as_floats(array: ArrayLike, vectors: Vectors) -> NDArray[np.float32]:
     """Bits become a vector of length 1 that has only their signs."""
     if vectors.dtype == "bits":
         bits = np.unpackbits(np.asarray(array, np.uint8), axis=-1, count=vectors.dimensions)
-        return ((2.0 * bits - 1) / np.sqrt(vectors.dimensions)).astype(np.float32)
+        return np.asarray((2.0 * bits - 1) / np.sqrt(vectors.dimensions), np.float32)
     floats = np.asarray(array, np.float32)
     return floats * np.float32(vectors.scale) if vectors.dtype == "int8" else floats
 

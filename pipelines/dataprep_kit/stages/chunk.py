@@ -59,7 +59,7 @@ class Chunk:
 
     def _check_size(self, rows: Rows, counts: NDArray[Any]) -> None:
         total = 0
-        for row in np.flatnonzero(counts > 1):
+        for row in np.flatnonzero(counts > 1).tolist():
             total += int(counts[row]) * rows.table.slice(row, 1).nbytes
             if total > min(self.texts.memory // 4, _LARGEST_COLUMN // 2):
                 cause = f"its other columns take {format_size(total)} when every chunk repeats them"

@@ -28,7 +28,10 @@ def shard_class(listing: Listing) -> type[Shard]:
     entry = FORMATS.get(listing.format)
     if listing.format not in _TABLE and not (entry and entry.reader):
         cause = f"has the format {listing.format!r}, which this dataprep cannot read"
-        raise DataprepError(cause, "Upgrade dataprep.", Place(without_secrets(listing.folder)))
+        fix = "Upgrade dataprep."
+        if ":" in listing.format:
+            fix = "It is a plugin's: read it with `dataprep convert --input-format`."
+        raise DataprepError(cause, fix, Place(without_secrets(listing.folder)))
     module, name = _TABLE.get(listing.format, "tables.DecodedShard").split(".")
     found: type[Shard] = getattr(importlib.import_module(f"{__name__}.{module}"), name)
     return found
