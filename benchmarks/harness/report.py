@@ -16,6 +16,7 @@ from harness.bench import MB, cores
 _LIBRARIES = (
     *("dataprep-kit", "pyarrow", "tokenizers", "fastokens", "nanotoken"),
     *("datatrove", "gigatoken", "duckdb", "datasets", "batched"),
+    *("torch", "sentence-transformers", "onnxruntime", "pandera", "pandas", "ray"),
 )
 
 

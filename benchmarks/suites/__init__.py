@@ -7,15 +7,20 @@ from harness.report import Table
 from suites import (
     batching,
     cache,
+    cluster,
     convert,
+    embed,
     exact,
     index,
     memory,
     packing,
     reading,
+    rules,
+    scale,
     serial,
     startup,
     tokenize,
+    verify,
 )
 
 SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
@@ -29,6 +34,11 @@ SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "reading": reading.run,
     "batching": batching.run,
     "cache": cache.run,
+    "embed": embed.run,
+    "verify": verify.run,
+    "rules": rules.run,
+    "cluster": cluster.run,
+    "scale": scale.run,
     "exact": exact.run,
 }
 DEFAULT = [name for name in SUITES if name != "exact"]

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from dataprep_cli.commands import cache, convert, inspect, tokenize, verify
+from dataprep_cli.commands import cache, convert, embed, inspect, run, tokenize, verify
 from dataprep_cli.declaring import add_command
 from dataprep_kit import __version__
 
@@ -14,7 +14,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for module in (convert, tokenize, cache, verify, inspect):
+for module in (convert, tokenize, cache, embed, verify, inspect, run):
     add_command(app, module.COMMAND)
 
 

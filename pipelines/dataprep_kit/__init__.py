@@ -13,12 +13,15 @@ if TYPE_CHECKING:
     from dataprep_kit.caching.index import CacheDamageWarning
     from dataprep_kit.commands.cache import CacheSummary, cache
     from dataprep_kit.commands.convert import convert
+    from dataprep_kit.commands.embed import EmbedSummary, embed
     from dataprep_kit.commands.inspect import inspect
+    from dataprep_kit.commands.run import RecipeRun, run
     from dataprep_kit.commands.tokenize import tokenize
     from dataprep_kit.commands.verify import Verification, verify
     from dataprep_kit.dataset.batches import collate
     from dataprep_kit.dataset.dataset import Dataset, open_dataset
     from dataprep_kit.dataset.mixture import Mixture, mix
+    from dataprep_kit.embedding.queries import QueryEncoder
     from dataprep_kit.inspection.result import Inspection
     from dataprep_kit.jobs.summary import Summary
     from dataprep_kit.tokens.lock import encode_locked, tokenizer_lock
@@ -29,8 +32,11 @@ __all__ = [
     "DataprepError",
     "Dataset",
     "DiskCache",
+    "EmbedSummary",
     "Inspection",
     "Mixture",
+    "QueryEncoder",
+    "RecipeRun",
     "Summary",
     "Verification",
     "__version__",
@@ -39,10 +45,12 @@ __all__ = [
     "collate",
     "convert",
     "dynamically",
+    "embed",
     "encode_locked",
     "inspect",
     "mix",
     "open_dataset",
+    "run",
     "tokenize",
     "tokenizer_lock",
     "verify",
@@ -54,18 +62,23 @@ _HOMES = {
     "CacheSummary": "commands.cache",
     "Dataset": "dataset.dataset",
     "DiskCache": "caching.disk_cache",
+    "EmbedSummary": "commands.embed",
     "Inspection": "inspection.result",
     "Mixture": "dataset.mixture",
+    "QueryEncoder": "embedding.queries",
+    "RecipeRun": "commands.run",
     "Summary": "jobs.summary",
     "Verification": "commands.verify",
     "cache": "commands.cache",
     "collate": "dataset.batches",
     "convert": "commands.convert",
     "dynamically": "batching.decorators",
+    "embed": "commands.embed",
     "encode_locked": "tokens.lock",
     "inspect": "commands.inspect",
     "mix": "dataset.mixture",
     "open_dataset": "dataset.dataset",
+    "run": "commands.run",
     "tokenize": "commands.tokenize",
     "tokenizer_lock": "tokens.lock",
     "verify": "commands.verify",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from dataprep_kit.caching.row_index import is_reserved
 from dataprep_kit.commands.declaring import names, pairs
 from dataprep_kit.errors import DataprepError, missing_extra
+from dataprep_kit.storage import is_url
 from dataprep_kit.units import counted
 from dataprep_kit.version import installed_version
 
@@ -117,6 +118,10 @@ def _parsed(name: str, value: Any) -> Any:
 def _check_rows(options: CacheOptions) -> None:
     if options.output == "-":
         raise DataprepError("cache cannot write to stdout", "Give -o a folder.")
+    if is_url(os.fspath(options.output)):
+        raise DataprepError(
+            "cache needs a local folder", "Give -o one; its store is an SQLite index."
+        )
     if options.seq_len or options.packing or options.leftover != "drop":
         cause = "cache pads each row, so --seq-len, --packing and --leftover cannot apply"
         raise DataprepError(cause, "Use --max-length, or pack with `dataprep tokenize`.")

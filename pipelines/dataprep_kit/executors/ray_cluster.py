@@ -59,6 +59,7 @@ def connected(resources: Resources) -> Iterator[Any]:
         except ImportError:
             raise missing_extra("--executor ray", "ray") from None
         if not ray.is_initialized():
+            stack.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of lost nodes
             stack.callback(ray.shutdown)
             _connect(ray, address, resources)
         yield ray
@@ -78,7 +79,6 @@ def _connect(ray: Any, address: str, resources: Resources) -> None:
             _check_listening(address)
         if threading.current_thread() is threading.main_thread():  # Ray takes SIGTERM over
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
-        stack.enter_context(redirect_stdout(sys.stderr))
         stack.enter_context(warnings.catch_warnings(action="ignore", category=FutureWarning))
         try:
             ray.init(address, **settings)

@@ -53,7 +53,6 @@ class RayTasks(Executor):
         self._count()
         if self._nodes:
             self.memory = self._memory_for_each(lambda node: node.cpus)
-            self._count()
         self._plain = self._with_model = self._declared(ray_worker.run_call)
 
     def _memory_for_each(self, slots: Callable[[Node], int]) -> int:
@@ -70,7 +69,7 @@ class RayTasks(Executor):
         pool = {"DATAPREP_WORKER": "gpu" if changes.get("num_gpus") else "cpu"}
         settings = {
             "num_cpus": 1,
-            "memory": self.memory,
+            "memory": self._needed,  # not its whole share, which a slightly smaller node lacks
             "max_retries": _RETRIES,
             "max_calls": 0,  # or a worker on a GPU would load its model for each task
             "runtime_env": {"env_vars": worker.ALLOCATION | worker.ONE_THREAD | pool},
@@ -93,8 +92,8 @@ class RayTasks(Executor):
             raise DataprepError(cause, "Add a node; the same command resumes.")
 
     def _slots(self, node: Node) -> int:
-        memory = min(node.memory, self._resources.memory or node.memory)
-        return min(node.gpus if self._on_gpus else node.cpus, max(1, memory // self.memory))
+        memory = min(node.memory, max(self._needed, self._resources.memory or node.memory))
+        return min(node.gpus if self._on_gpus else node.cpus, memory // self._needed)
 
     def use_gpus(self, count: Callable[[], int]) -> int:
         if any(node.gpus for node in self._nodes) and not self._on_gpus:

@@ -144,7 +144,8 @@ def _preview(
 
 def _surprises(request: Request, inputs: Inputs, earlier: Manifest | None) -> Iterator[str]:
     if earlier is None and format_by_name(request.output):
-        yield f"-o names a folder: {request.output} will hold shards in {request.format} format"
+        folder = without_secrets(request.output)
+        yield f"-o names a folder: {folder} will hold shards in {request.format} format"
     if earlier and not request.overwrite:
         before = [entry.name for entry in earlier.inputs]
         now = {os.path.basename(source.name) for source in inputs.sources}
@@ -229,7 +230,7 @@ def _summary(
 ) -> Summary:
     summary = Summary(
         command=request.command,
-        output=request.output,
+        output=without_secrets(request.output),
         format=request.format,
         status=status,
         input_files=len(inputs.sources),

@@ -6,6 +6,7 @@ small files. A unit is what one receipt covers: one piece of a task, or the whol
 
 from __future__ import annotations
 
+import errno
 import io
 import os
 from abc import ABC, abstractmethod
@@ -197,8 +198,9 @@ def units(task: Task, settings: ReadSettings) -> Iterator[Unit]:
 
 
 def _content(source: Source) -> bytes:
-    with store_for(source.path).open(source.path) as raw:
-        return raw.read()
+    if (content := store_for(source.path).read(source.path)) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source.label)
+    return content
 
 
 def _as_seen_here(source: Source) -> Source:

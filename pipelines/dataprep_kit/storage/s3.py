@@ -11,6 +11,7 @@ from dataprep_kit.storage.lease import Versioned, leased
 from dataprep_kit.storage.s3_client import PASSING_CODES, Refused, bucket_and_key
 from dataprep_kit.storage.s3_reading import S3Reader
 from dataprep_kit.storage.s3_uploads import DIGEST, Upload, abort_unfinished, copy, metadata_of, put
+from dataprep_kit.storage.threads import MOST_THREADS, THREADS, in_threads
 
 _MOST_DELETED_AT_ONCE = 1000
 
@@ -36,7 +37,10 @@ class S3Store(S3Reader, WritableStore):
             copy(self._client, *move, scratch)
             return move[0]
 
-        self.remove_all(self.each(copied, moves))
+        # A copy takes seconds, all of them the service's, so many shards call for more at once.
+        moves = list(moves)
+        threads = min(MOST_THREADS, max(THREADS, len(moves) // 64))
+        self.remove_all(in_threads(copied, moves, threads))
 
     def remove(self, path: str) -> None:
         if not path.endswith("/"):

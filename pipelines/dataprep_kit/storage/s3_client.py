@@ -18,6 +18,7 @@ from typing import Any
 
 from dataprep_kit.errors import DataprepError, Place, missing_extra
 from dataprep_kit.storage.lease import require_lease
+from dataprep_kit.storage.threads import MOST_THREADS, THREADS
 from dataprep_kit.urls import described
 
 try:
@@ -34,7 +35,6 @@ _LONGEST_PAUSE = 20
 _ATTEMPTS = 11
 _ATTEMPTS_TO_CONNECT = 6  # at an address that has never answered, and may be mistyped
 _SECONDS_DISCOURAGED = 5
-_CONNECTIONS = 64
 # These move gigabytes within the service, which may say nothing until it is done.
 _LONG_OPERATIONS = ("copy_object", "upload_part_copy", "complete_multipart_upload")
 _SECONDS_TO_COPY = 900
@@ -98,7 +98,7 @@ class Client:
                 retries={"mode": "standard", "total_max_attempts": 1},
                 signature_version=None if self._credentials else UNSIGNED,  # for public buckets
                 connect_timeout=10,
-                max_pool_connections=_CONNECTIONS,
+                max_pool_connections=MOST_THREADS + THREADS,
                 request_checksum_calculation="when_required",
                 response_checksum_validation="when_required",
             )

@@ -6,19 +6,22 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import TypeVar
 
-_THREADS = 32
+THREADS = 32
+MOST_THREADS = 512
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 
-def in_threads(call: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def in_threads(
+    call: Callable[[_Item], _Result], items: Iterable[_Item], threads: int = THREADS
+) -> Iterator[_Result]:
     """Like `map`, with results and errors in the same order, and under the caller's lease."""
-    pool = ThreadPoolExecutor(_THREADS)
+    pool = ThreadPoolExecutor(threads)
     pending: deque[Future[_Result]] = deque()
     try:
         for future in _submitted(pool, call, items):
             pending.append(future)
-            if len(pending) > 2 * _THREADS:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,0 +1,49 @@
+"""Loaded through PYTHONPATH into a cluster's workers, to kill something in a chosen phase.
+
+A file in RAY_FAULTS that is named for a phase says what dies: "worker", "node", or the driver's
+process id. That happens once, when a task of that phase has written its data but not its receipt.
+The interrupted call is left beside it, so that a test can wake it up later.
+"""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+FAULTS = Path(os.environ["RAY_FAULTS"])
+
+
+def strike():
+    frames, frame = {}, sys._getframe()
+    while frame := frame.f_back:
+        frames[frame.f_code.co_name] = frame
+    phase = "join" if "run_shards" in frames else "scan"
+    if "run_step" in frames:
+        phase = type(frames["run_step"].f_locals["step"]).__name__
+    with (FAULTS / "tasks.log").open("a") as log:
+        print(phase, os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES") or "-", file=log)
+    try:
+        victim = (FAULTS / phase).rename(FAULTS / f"{phase}.struck").read_text()
+    except FileNotFoundError:
+        return
+    (FAULTS / f"{phase}.call").write_bytes(frames["run_call"].f_locals["call"])
+    if victim != "worker":
+        os.kill(os.getppid() if victim == "node" else int(victim), signal.SIGKILL)
+        time.sleep(30)  # Ray ends the workers of a dead node or driver
+    os.kill(os.getpid(), signal.SIGKILL)
+
+
+def striking(save):
+    def wrapper(*arguments):
+        strike()
+        return save(*arguments)
+
+    return wrapper
+
+
+if sys.argv[0].endswith("default_worker.py"):
+    from dataprep_kit.output.workspace import Workspace
+
+    Workspace.save_receipt = striking(Workspace.save_receipt)
+    Workspace.save_shard_receipt = striking(Workspace.save_shard_receipt)
