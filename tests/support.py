@@ -99,3 +99,8 @@ def refusal(function, *arguments, exit_code=1, **options):
         function(*arguments, **options)
     assert raised.value.exit_code == exit_code, str(raised.value)
     return str(raised.value)
+
+
+def plain(sample):
+    """A sample's arrays and tensors as lists."""
+    return {name: v.tolist() if hasattr(v, "tolist") else v for name, v in sample.items()}

@@ -68,5 +68,8 @@ def test_a_wrong_address_is_refused_at_once(environment, tmp_path):
 
 
 def test_an_address_needs_the_executor(tmp_path):
-    message = refusal(dataprep_kit.convert, "in", tmp_path, ray_address="auto", exit_code=2)
+    source = write(tmp_path / "in.jsonl", jsonl(["a"]))
+    message = refusal(
+        dataprep_kit.convert, source, tmp_path / "out", ray_address="auto", exit_code=2
+    )
     assert "--executor ray" in message
