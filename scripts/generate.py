@@ -1,12 +1,18 @@
 """Write the files that are made from the code: `python scripts/generate.py [FOLDER]`."""
 
+import json
 import sys
 from pathlib import Path
 
 from recipe_schema import recipe_schema
 from reference import reference
+from rules_schema import rules_schema
 
-FILES = {"docs/reference.md": reference, "schemas/recipe.schema.json": recipe_schema}
+FILES = {
+    "docs/reference.md": reference,
+    "schemas/recipe.schema.json": recipe_schema,
+    "schemas/rules.schema.json": lambda: json.dumps(rules_schema(), indent=2) + "\n",
+}
 
 if __name__ == "__main__":
     root = Path(sys.argv[1]) if sys.argv[1:] else Path(__file__).parent.parent

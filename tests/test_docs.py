@@ -9,6 +9,7 @@ import sys
 
 import pytest
 
+import dataprep_kit
 from support import DATAPREP, ROOT, documents, jsonl, write
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -61,3 +62,8 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+
+
+def test_the_python_page_names_the_whole_api():
+    page = (ROOT / "docs/python.md").read_text()
+    assert [name for name in dataprep_kit.__all__ if f"`{name}`" not in page] == []

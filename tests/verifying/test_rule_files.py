@@ -6,14 +6,13 @@ import random
 import jsonschema
 import pytest
 
-from dataprep_kit.verifying.raw.json_schema import rules_schema
 from dataprep_kit.verifying.raw.rule_file import load_rules
 from dataprep_kit.verifying.raw.syntax import COLUMN_RULES, COMMON, DATASET_RULES
 from dataprep_kit.yaml_files import load_yaml
 from ruling import checked, not_passed
 from support import ROOT, documents, jsonl, refusal, write
 
-EDITOR = jsonschema.Draft7Validator(rules_schema())
+EDITOR = jsonschema.Draft7Validator(json.loads((ROOT / "schemas/rules.schema.json").read_text()))
 COLUMN = "version: 1\ncolumns:\n  a:\n    "
 # Those that an editor sees too.
 MISSHAPEN = {
@@ -53,10 +52,8 @@ def test_a_mistake_is_named_with_its_line(tmp_path, expected):
     assert EDITOR.is_valid(load_yaml(path).plain()) == (expected in MEANINGLESS)
 
 
-def test_the_published_schema_is_current():
-    EDITOR.check_schema(rules_schema())
-    published = json.loads((ROOT / "schemas/rules.schema.json").read_text())
-    assert published == rules_schema(), "write json.dumps(rules_schema(), indent=2) there"
+def test_the_published_schema_is_valid():
+    EDITOR.check_schema(EDITOR.schema)
 
 
 def test_the_manual_names_every_key_and_its_examples_are_valid(tmp_path):
