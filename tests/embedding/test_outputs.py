@@ -10,7 +10,7 @@ import pytest
 from tokenizers import Tokenizer
 
 import dataprep_kit
-from dataprep_kit.embedding.queries import QueryEncoder
+from dataprep_kit import QueryEncoder
 from dataprep_kit.embedding.reference import model_digest
 from embedding_models import TEXTS, assert_close, cosines, embed, ours, plain_model, stored, theirs
 from support import documents, manifest, parquet_table, refusal, write

@@ -5,7 +5,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from dataprep_kit.embedding.queries import QueryEncoder
+from dataprep_kit import QueryEncoder
 from embedding_models import assert_close, cosines, embed, ours, stored, theirs
 from support import documents
 
