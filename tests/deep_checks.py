@@ -10,8 +10,8 @@ from tokenizers import decoders
 
 from dataprep_kit.arranging.steps import SpillWriter
 from dataprep_kit.commands.verify import VerifyOptions
+from dataprep_kit.executors.choice import open_executor
 from dataprep_kit.jobs.blocks import BlockWriter
-from dataprep_kit.jobs.executor import open_executor
 from dataprep_kit.output.manifest import read_manifest
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.verifying.deep.checks import check_origin

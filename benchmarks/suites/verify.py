@@ -1,12 +1,13 @@
 """The default check of an output, against only reading and hashing its files."""
 
+import os
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.bench import DATAPREP, MB, Bench, cores, median
 from harness.inputs import multiplied
-from harness.measure import BenchError
+from harness.measure import BenchError, Measurement
 from harness.models import locate
 from harness.report import Table, at_least
 
@@ -27,30 +28,40 @@ def run(bench: Bench) -> Iterator[Table]:
         ("webdataset, packed", bench.corpus, (*tokenize, "--format", "webdataset", *_PACKED)),
     ]
     note = (
-        "Whole processes, from the page cache, so start-up counts. The script only reads and "
-        "hashes the files, on one thread as `xxhsum` does, and then on every core; the target is "
-        "against the first. verify also checks every id, for which Parquet and WebDataset must be "
-        "decompressed and decoded."
+        "Whole processes, so start-up counts. The script only reads and hashes the files, on one "
+        "thread as `xxhsum` does, and then on every core; the target is against the first. verify "
+        "also checks every id, for which Parquet and WebDataset must be decompressed and decoded. "
+        '"Disk" drops the files from the page cache before each run.'
     )
     table = Table("Verify: the default check", note)
     for name, source, (command, *options) in cases:
         bench.run(f"writing {name}", bench.dataprep(str(command), source, *options))
-        copies = _COPIES if source == large else 1
-        table.rows.append({"Output": name, "Corpus times": copies} | _compared(bench, bench.out))
+        row = {"Output": name, "Corpus times": _COPIES if source == large else 1}
+        for place in ("Memory", "Disk")[: 1 + hasattr(os, "posix_fadvise")]:
+            table.rows.append(row | {"From": place} | _compared(bench, bench.out, place == "Disk"))
         shutil.rmtree(bench.out)
     yield table
 
 
-def _compared(bench: Bench, folder: Path) -> dict[str, object]:
+def _evict(folder: Path) -> None:
+    for path in filter(Path.is_file, folder.iterdir()):
+        with path.open("rb") as file:
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def _compared(bench: Bench, folder: Path, cold: bool) -> dict[str, object]:
     commands = {
         "verify": [DATAPREP, "verify", folder, "--json"],
         "hashing": bench.script("peers/hash_files.py", folder, 1),
         "hashing on every core": bench.script("peers/hash_files.py", folder, cores()),
     }
-    rounds = [
-        [bench.run(label, command, fresh=False) for label, command in commands.items()]
-        for _ in range(bench.repeat)
-    ]
+
+    def timed(label: str) -> Measurement:
+        if cold:
+            _evict(folder)
+        return bench.run(label, commands[label], fresh=False)
+
+    rounds = [list(map(timed, commands)) for _ in range(bench.repeat)]
     ours, one, every = map(median, zip(*rounds))
     if ours.said["bytes"] != one.said["bytes"]:
         raise BenchError(f"verify read {ours.said['bytes']:,} bytes of {one.said['bytes']:,}")

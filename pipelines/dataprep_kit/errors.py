@@ -64,6 +64,15 @@ class DataprepError(Exception):
         return f"{where}{self.cause.rstrip('.')}{other}. {self.fix}".rstrip()
 
 
+class PassingFault(DataprepError):
+    """A service or a network failed, and the same call may succeed elsewhere or later."""
+
+
+def changed_meanwhile(file: str) -> DataprepError:
+    fix = "Run the command again once it is finished; the work so far is kept."
+    return DataprepError("changed while it was being read", fix, Place(file))
+
+
 def bad_data(
     cause: str, fix: str = "", place: Place | None = None, other: Place | None = None
 ) -> DataprepError:

@@ -19,8 +19,8 @@ from dataprep_kit.embedding.settings import find_embedding_model
 from dataprep_kit.embedding.spec import ModelSpec
 from dataprep_kit.embedding.transfers import CudaTransfers, Transfers
 from dataprep_kit.embedding.unpadded import Unpadded, load_unpadded, plain_linear
-from dataprep_kit.jobs.executor import open_executor
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.choice import open_executor
+from dataprep_kit.executors.resources import Resources
 from dataprep_kit.tokens.ids import Ids
 from embedding_models import (
     TEXTS,

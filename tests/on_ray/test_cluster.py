@@ -219,8 +219,8 @@ def test_nodes_that_cannot_take_part_are_named_before_any_work(
 def test_tasks_declare_their_needs_and_few_are_in_flight(cluster, environment, tmp_path):
     program = """
 import json, os, ray, sys
-from dataprep_kit.jobs.executor import open_executor
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.choice import open_executor
+from dataprep_kit.executors.resources import Resources
 from functools import partial
 
 look = partial(eval, "(__import__('ray').get_runtime_context().get_assigned_resources(),"

@@ -5,8 +5,8 @@ from functools import partial
 
 import pytest
 
-from dataprep_kit.jobs.executor import open_executor
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.choice import open_executor
+from dataprep_kit.executors.resources import Resources
 
 GB = 10**9
 

@@ -12,7 +12,7 @@ from dataprep_kit.arranging.phases import Phases, size_of, spilled
 from dataprep_kit.arranging.plan import SplitPlan
 from dataprep_kit.arranging.steps import Spilled, SpillWriter
 from dataprep_kit.errors import DataprepError, Place, bad_data
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.jobs.reckoning import Reckoning

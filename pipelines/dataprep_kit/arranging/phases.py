@@ -11,8 +11,8 @@ import msgspec
 from dataprep_kit.arranging.scatter import BITS_PER_PASS, Rescatter
 from dataprep_kit.arranging.steps import Spilled, Step, run_step
 from dataprep_kit.digests import digest_of_value
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.jobs.blocks import BlockLocation, names_in
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.output.output import Output

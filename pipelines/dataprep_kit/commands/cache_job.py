@@ -20,7 +20,8 @@ from dataprep_kit.commands.cache_encoder import Encoder
 from dataprep_kit.commands.declaring import pairs
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError
-from dataprep_kit.jobs.request import Identity, JobMaker, Resources
+from dataprep_kit.executors.resources import Resources
+from dataprep_kit.jobs.request import Identity, JobMaker
 from dataprep_kit.output.workspace import ASSETS
 from dataprep_kit.stages.cache import Distrusted, Fill, tag_of
 from dataprep_kit.stages.chat import RenderChat
@@ -34,9 +35,9 @@ if TYPE_CHECKING:
     from dataprep_kit.commands.building import Pipeline
     from dataprep_kit.commands.cache import CacheOptions
     from dataprep_kit.commands.cache_choices import Choices
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
+    from dataprep_kit.executors.worker import StartOver
     from dataprep_kit.jobs.job import Job
-    from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.output.workspace import Workspace
     from dataprep_kit.stages import Stage
 

@@ -25,7 +25,7 @@ from dataprep_kit.units import listed
 
 if TYPE_CHECKING:
     from dataprep_kit.commands.convert import ConvertOptions
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
     from dataprep_kit.jobs.job import Job
     from dataprep_kit.jobs.summary import Summary
     from dataprep_kit.output.manifest import Tokens

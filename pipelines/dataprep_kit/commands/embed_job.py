@@ -39,9 +39,9 @@ from dataprep_kit.version import installed_version
 if TYPE_CHECKING:
     from dataprep_kit.commands.building import Pipeline
     from dataprep_kit.commands.embed import EmbedOptions
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
+    from dataprep_kit.executors.worker import StartOver
     from dataprep_kit.jobs.job import Job
-    from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.reading.sources import Inputs
 
 

@@ -32,9 +32,11 @@ def run(options: EmbedOptions) -> EmbedSummary:
     request = pipeline.request
     inputs = find_inputs(request.inputs, request.output, bool(request.reading.input_format))
     piece_size = min(request.reading.piece_size, _piece_size(inputs))
+    libraries = ("torch", "transformers", *["onnxruntime"] * (options.precision == "int8"))
     pipeline.request = request = replace(
         request,
         reading=replace(request.reading, piece_size=piece_size),
+        resources=replace(request.resources, libraries=libraries),
         also_depends_on=(options.revision, options.engine),
     )
     makers: list[EmbedJobMaker] = []

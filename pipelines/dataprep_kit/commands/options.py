@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from dataprep_kit.commands.declaring import Doc, Names, Pairs, PathLike, Size
 from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors.resources import Resources
 from dataprep_kit.jobs.progress import Progress
-from dataprep_kit.jobs.request import Resources
 from dataprep_kit.units import parse_size
 
 _input = partial(Doc, group="Reading")

@@ -97,8 +97,12 @@ def tokenize(options: TokenizeOptions) -> Summary:
             return None
         return partial(preload, name, options.revision, options.parse_special_tokens, fast)
 
+    resources = replace(pipeline.request.resources, libraries=("jinja2",) * options.chat)
     request = replace(
-        pipeline.request, also_depends_on=(options.revision, options.engine), head_start=head_start
+        pipeline.request,
+        resources=resources,
+        also_depends_on=(options.revision, options.engine),
+        head_start=head_start,
     )
 
     def maker() -> JobMaker:

@@ -24,9 +24,9 @@ from dataprep_kit.tokens.loaded import TokenizerSpec
 if TYPE_CHECKING:
     from dataprep_kit.commands.building import Pipeline
     from dataprep_kit.commands.tokenize import TokenizeOptions
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
+    from dataprep_kit.executors.worker import StartOver
     from dataprep_kit.jobs.job import Job
-    from dataprep_kit.jobs.worker import StartOver
     from dataprep_kit.output.workspace import Workspace
     from dataprep_kit.stages import Stage
 

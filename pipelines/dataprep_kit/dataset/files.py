@@ -12,8 +12,8 @@ from dataprep_kit.dataset.copies import LocalCopies, Opened, Write
 from dataprep_kit.dataset.listing import RESTORE, Stored, check_size, checked_status, missing
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError, bad_data
-from dataprep_kit.reading.streams import chunks_of
 from dataprep_kit.storage import is_url, store_for
+from dataprep_kit.storage.streams import chunks_of
 
 
 def damaged(reason: str) -> DataprepError:

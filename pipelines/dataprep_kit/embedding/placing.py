@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.embedding import devices
 from dataprep_kit.errors import DataprepError
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.resources import Resources
 from dataprep_kit.units import MB
 
 if TYPE_CHECKING:
     from dataprep_kit.embedding.settings import EmbeddingModel
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
 
 _BESIDES_WEIGHTS = 600 * MB  # torch, the tokenizer and a batch
 _COPIES = 2  # weights stored in half precision double in fp32

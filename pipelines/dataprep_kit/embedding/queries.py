@@ -12,7 +12,7 @@ from dataprep_kit.embedding import stored
 from dataprep_kit.embedding.reference import plan_of
 from dataprep_kit.embedding.texts import ends_of
 from dataprep_kit.errors import DataprepError, Place, bad_data, explaining_system_errors
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.resources import Resources
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.output.manifest import read_manifest
 from dataprep_kit.tables.rows import Ledger, Rows

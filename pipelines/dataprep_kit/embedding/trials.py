@@ -22,7 +22,7 @@ from dataprep_kit.version import installed_version
 
 if TYPE_CHECKING:
     from dataprep_kit.embedding.texts import Texts
-    from dataprep_kit.jobs.executor import Executor
+    from dataprep_kit.executors.base import Executor
     from dataprep_kit.jobs.job import Job
     from dataprep_kit.reading.sources import Source
 

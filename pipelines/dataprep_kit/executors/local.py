@@ -18,13 +18,11 @@ from multiprocessing.connection import Connection, wait
 from typing import Any
 
 from dataprep_kit.errors import DataprepError
-from dataprep_kit.jobs import worker
-from dataprep_kit.jobs.executor import Assignment, Call, Executor
+from dataprep_kit.executors import worker
+from dataprep_kit.executors.base import Assignment, Call, Executor
 
 _ATTEMPTS = 3
-_START = (
-    "import sys; sys.path[:] = sys.argv[3:]; from dataprep_kit.jobs import worker; worker.main()"
-)
+_START = "import sys; sys.path[:] = sys.argv[3:]; from dataprep_kit.executors import worker; worker.main()"
 # While one call has the GPU, the other reads, tokenizes or writes.
 _LANES_PER_GPU = 2
 

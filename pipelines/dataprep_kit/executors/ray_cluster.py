@@ -16,8 +16,9 @@ from typing import Any
 from unittest import mock
 
 from dataprep_kit.errors import DataprepError, Place, first_line, missing_extra
-from dataprep_kit.jobs.request import Resources
+from dataprep_kit.executors.resources import Resources
 
+_ACROSS_MACHINES = "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"  # it acts on Linux too
 _CONNECT_SECONDS = 10
 _OBJECT_STORE = 200 << 20  # only calls and receipts pass through it
 _ADDRESS_FIX = "Give the head's HOST:PORT, as `ray start` prints it (the port is usually 6379)."
@@ -51,15 +52,19 @@ def connected(resources: Resources) -> Iterator[Any]:
     """The `ray` module, connected. A connection that the caller had made is left as it is."""
     address = resources.ray_address or os.environ.get("RAY_ADDRESS") or "local"
     with ExitStack() as stack:
-        if address == "local" and "ray" not in sys.modules:
-            # Anyone who can reach Ray's ports can run code, so a private one stays on loopback.
-            stack.enter_context(mock.patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"))
         try:
             import ray
         except ImportError:
             raise missing_extra("--executor ray", "ray") from None
         if not ray.is_initialized():
             stack.enter_context(redirect_stdout(sys.stderr))  # where Ray tells of lost nodes
+            if address == "local":
+                # Ray's ports run code, so a private one stays on loopback. The variable is for
+                # its processes; this one read it when it imported Ray.
+                stack.enter_context(mock.patch.dict(os.environ, {_ACROSS_MACHINES: "0"}))
+                stack.enter_context(
+                    mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+                )
             stack.callback(ray.shutdown)
             _connect(ray, address, resources)
         yield ray

@@ -10,19 +10,20 @@ from contextlib import ExitStack, suppress
 from queue import Empty, SimpleQueue
 from typing import Any
 
-from dataprep_kit.errors import DataprepError
-from dataprep_kit.executors import ray_worker
+from dataprep_kit.errors import DataprepError, PassingFault
+from dataprep_kit.executors import ray_worker, worker
+from dataprep_kit.executors.base import Assignment, Call, Executor
 from dataprep_kit.executors.ray_cluster import Node, connected, working_nodes
-from dataprep_kit.jobs import worker
-from dataprep_kit.jobs.executor import Call, Executor
-from dataprep_kit.jobs.request import WORKER_MEMORY, Resources
+from dataprep_kit.executors.resources import WORKER_MEMORY, Resources
 from dataprep_kit.output.workspace import SCRATCH, Workspace
 from dataprep_kit.units import format_size
 
 # Nodes are taken away without notice, so a task gets more tries than on one machine.
 _RETRIES = 7
 _GPU_RETRIES = _RETRIES + 16  # each idle worker that holds another GPU costs one
+_PASSING_ATTEMPTS = 4  # each after a minute of its own retries
 _CHECK_SECONDS = 300
+_FILES_CHECKED = 5000  # spread over the input; a task names any other that it lacks
 _RECOUNT_SECONDS = 5
 _EMPTY_SECONDS = 900  # how long an autoscaler gets to bring a node
 _NODES_NAMED = 5
@@ -35,8 +36,8 @@ class RayTasks(Executor):
         super().__init__(1, WORKER_MEMORY)
         self._needed = 0  # by each task
         self._resources = resources
-        self._driver = ray_worker.Driver(ray_worker.versions(), os.getcwd())
-        self._running: dict[Any, Any] = {}  # each task's tag, by its reference
+        self._driver = ray_worker.Driver.here(resources.libraries)
+        self._running: dict[Any, Assignment] = {}  # by Ray's reference
         self._finished: SimpleQueue[tuple[Any, Any]] = SimpleQueue()
         self._on_gpus = False
         self._nodes: list[Node] = []
@@ -113,7 +114,7 @@ class RayTasks(Executor):
         if workspace and mark:
             workspace.write(mark, ray_worker.MARK, durable=True)
         check = self._declared(ray_worker.check_node, num_cpus=0, memory=None)
-        shared = self._ray.put(dict(sizes))
+        shared = self._ray.put(dict(list(sizes.items())[:: 1 + len(sizes) // _FILES_CHECKED]))
         asked = {
             node: check.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
@@ -160,29 +161,37 @@ class RayTasks(Executor):
             assignment = self._waiting.popleft()
             function = self._with_model if assignment.needs_model else self._plain
             task = function.remote(self._driver, pickle.dumps(assignment.call))
-            self._running[task] = assignment.tag
+            self._running[task] = assignment
             # `ray.wait` would go through every running task for each one that ends.
             task.future().add_done_callback(lambda end, task=task: self._finished.put((task, end)))
 
     def collect(self) -> tuple[Any, Any]:
+        while True:
+            assignment, (kind, value, progress) = self._next_finished()
+            assignment.attempts += 1
+            again = isinstance(value, PassingFault) and assignment.attempts < _PASSING_ATTEMPTS
+            if again:
+                self._waiting.appendleft(assignment)
+            elif kind == worker.RAISED:
+                raise value
+            self._dispatch()
+            if not again:
+                if progress:
+                    self.on_progress(progress)
+                return assignment.tag, value
+
+    def _next_finished(self) -> tuple[Assignment, tuple[int, Any, int]]:
         task = None
         while task not in self._running:  # those that were cancelled end too
             if time.monotonic() - self._counted_at > _RECOUNT_SECONDS:
                 self._count()
             with suppress(Empty):
                 task, end = self._finished.get(timeout=_RECOUNT_SECONDS)
-        tag = self._running.pop(task)
         try:
-            kind, value, progress = end.result()
+            return self._running.pop(task), end.result()
         except self._ray.exceptions.RayError as error:
             fix = "If memory ran out, use fewer --workers. The same command resumes."
             raise DataprepError(f"Ray gave up on a task ({_gist(error)})", fix) from None
-        if kind == worker.RAISED:
-            raise value
-        self._dispatch()
-        if progress:
-            self.on_progress(progress)
-        return tag, value
 
     def cancel(self) -> None:
         super().cancel()

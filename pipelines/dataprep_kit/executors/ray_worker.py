@@ -4,28 +4,37 @@ from __future__ import annotations
 
 import os
 import pickle
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import groupby
 
 from dataprep_kit.errors import DataprepError, explaining_system_errors
-from dataprep_kit.jobs import worker
-from dataprep_kit.storage import store_for, writable_store
+from dataprep_kit.executors import worker
+from dataprep_kit.storage import is_url, store_for, writable_store
 from dataprep_kit.units import counted
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.version import __version__, installed_version
 
 # Those whose version can change the bytes that are written.
-_LIBRARIES = ("pyarrow", "tokenizers", "fastokens", "nanotoken", "isal", "backports.zstd")
-_WORTH_A_LISTING = 20
+_LIBRARIES = (
+    "dataprep",
+    "pyarrow",
+    "tokenizers",
+    "fastokens",
+    "nanotoken",
+    "isal",
+    "backports.zstd",
+)
 MARK = b"written by the driver"
 
 
 @cache
-def versions() -> dict[str, str]:
-    return {"dataprep": __version__} | {n: installed_version(n) or "absent" for n in _LIBRARIES}
+def _version(library: str) -> str:
+    """Without a build's label, since torch+cpu on the head goes with torch+cu on the others."""
+    found = __version__ if library == "dataprep" else installed_version(library)
+    return (found or "(none)").partition("+")[0]
 
 
 @dataclass(frozen=True)
@@ -35,11 +44,15 @@ class Driver:
     versions: Mapping[str, str]
     directory: str
 
+    @classmethod
+    def here(cls, libraries: Sequence[str]) -> Driver:
+        return cls({name: _version(name) for name in (*_LIBRARIES, *libraries)}, os.getcwd())
+
     def differences(self) -> list[str]:
         return [
-            f"has {name} {versions().get(name)}, where the driver has {version}"
+            f"has {name} {_version(name)}, where the driver has {version}"
             for name, version in self.versions.items()
-            if versions().get(name) != version
+            if _version(name) != version
         ]
 
 
@@ -57,7 +70,6 @@ def run_call(driver: Driver, call: bytes) -> tuple[int, object, int]:
     return kind, value, sum(progress)
 
 
-@cache
 def _settle_in(directory: str) -> None:
     with suppress(OSError):  # it matters only to relative paths, and those are checked
         os.chdir(directory)
@@ -93,14 +105,8 @@ def check_node(driver: Driver, sizes: Mapping[str, int | None], mark: str | None
 
 def _unseen(sizes: Mapping[str, int | None]) -> Iterator[str]:
     """Paths that are missing here, or hold something of another size."""
-    folders = defaultdict(list)
-    for path in sizes:
-        folders[os.path.dirname(path)].append(path)
-    for folder, paths in folders.items():
-        store = store_for(paths[0])
-        many = len(paths) > _WORTH_A_LISTING and not folder.startswith("http")
-        listed = {info.path: info for info in store.children(folder or ".")} if many else {}
-        for path in paths:
-            info = listed.get(path) or store.info(path)
+    for _, group in groupby(sizes, key=lambda path: is_url(path) and path.split("/", 3)[:3]):
+        paths = list(group)
+        for path, info in zip(paths, store_for(paths[0]).infos(paths)):
             if info is None or sizes[path] not in (None, info.size):
                 yield path

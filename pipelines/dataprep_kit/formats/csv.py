@@ -16,7 +16,7 @@ from dataprep_kit.formats.csv_writer import CsvWriter
 from dataprep_kit.formats.lines import oversized
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.reading.decoding import INVALID_TEXT_FIX, invalid_text
-from dataprep_kit.reading.streams import CHUNK, chunks_of, peeked, stream_of
+from dataprep_kit.storage.streams import CHUNK, chunks_of, peeked, stream_of
 from dataprep_kit.tables.rows import Rejection, excerpt
 from dataprep_kit.units import format_size
 

@@ -11,7 +11,7 @@ from dataprep_kit.errors import Place, bad_data
 from dataprep_kit.formats.csv_records import Cells, Dialect
 from dataprep_kit.reading.decoding import INVALID_TEXT_FIX, invalid_text
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.streams import CHUNK
+from dataprep_kit.storage.streams import CHUNK
 from dataprep_kit.tables.schema import too_many_columns
 
 _DELIMITERS = (b",", b"\t", b";", b"|")

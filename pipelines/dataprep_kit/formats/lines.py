@@ -9,7 +9,7 @@ from itertools import islice
 from typing import Any
 
 from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, Piece, Reader, Span
-from dataprep_kit.reading.streams import CHUNK
+from dataprep_kit.storage.streams import CHUNK
 from dataprep_kit.tables.rows import Rejection, excerpt
 from dataprep_kit.units import format_size
 

@@ -40,8 +40,8 @@ from dataprep_kit.formats.mds_samples import SampleDecoder
 from dataprep_kit.formats.parquet import explaining_damage
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.streams import CHUNK, stream_of
 from dataprep_kit.storage import Sink
+from dataprep_kit.storage.streams import CHUNK, stream_of
 from dataprep_kit.tables.from_records import TableBuilder
 from dataprep_kit.tables.rows import Rejection, Rows, excerpt
 from dataprep_kit.tables.schema import deserialize

@@ -22,8 +22,8 @@ from dataprep_kit.formats.base import (
 )
 from dataprep_kit.formats.parquet_footer import joined_footer
 from dataprep_kit.lazy import pa, pc, pq
-from dataprep_kit.reading.streams import CHUNK
 from dataprep_kit.storage import Sink
+from dataprep_kit.storage.streams import CHUNK
 from dataprep_kit.tables.conform import RowOf, reshape
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.tables.schema import Path, is_bytes, is_text, map_schema, serialize, spell
@@ -156,6 +156,12 @@ def _tuning(table: pa.Table) -> dict[str, Any]:
         for name, column in zip(table.column_names, table.columns)
         if (is_text(column.type) or is_bytes(column.type))
         and (pc.mean(pc.binary_length(column)).as_py() or 0) > _LONG_VALUE
+    }
+    # A dictionary makes vectors of floats a third larger, and five times slower to write.
+    long |= {
+        f"{field.name}.list.element"
+        for field in table.schema
+        if pa.types.is_fixed_size_list(field.type) and pa.types.is_floating(field.type.value_type)
     }
     if not long:
         return {}

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import IO, NamedTuple
 
 from dataprep_kit.errors import DataprepError, bad_data
-from dataprep_kit.reading.streams import CHUNK
+from dataprep_kit.storage.streams import CHUNK
 
 BLOCK = 512
 END_OF_ARCHIVE = bytes(2 * BLOCK)

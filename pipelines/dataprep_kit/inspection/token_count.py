@@ -8,9 +8,9 @@ from dataclasses import replace
 from math import ceil
 
 from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors.base import InProcess
+from dataprep_kit.executors.resources import Resources
 from dataprep_kit.formats.base import TOKEN_COLUMN
-from dataprep_kit.jobs.executor import InProcess
-from dataprep_kit.jobs.request import Resources
 from dataprep_kit.lazy import np, pa, pc
 from dataprep_kit.stages.text_length import TextLength
 from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize

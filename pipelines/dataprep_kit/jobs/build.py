@@ -9,16 +9,17 @@ from typing import Any
 from dataprep_kit.arranging.arrange import arrange, check_disk, expected_size, scanning_job
 from dataprep_kit.arranging.phases import SpillLost
 from dataprep_kit.errors import DataprepError, Place, bad_data
+from dataprep_kit.executors.base import Executor
+from dataprep_kit.executors.worker import StartOver
+from dataprep_kit.jobs.block_store import BlockStore
 from dataprep_kit.jobs.commit import Commit
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import JobMaker, Request
 from dataprep_kit.jobs.run_task import Terms
 from dataprep_kit.jobs.scan import Scan
-from dataprep_kit.jobs.sharding import BlockStore, Sharder
+from dataprep_kit.jobs.sharding import Sharder
 from dataprep_kit.jobs.shortcuts import Shortcuts
-from dataprep_kit.jobs.worker import StartOver
 from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL, STAGED

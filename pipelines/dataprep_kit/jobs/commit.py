@@ -11,10 +11,11 @@ import msgspec
 
 from dataprep_kit.digests import digest_of
 from dataprep_kit.formats.base import LENGTHS_COLUMN
+from dataprep_kit.jobs.block_store import BlockStore
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import Request
-from dataprep_kit.jobs.sharding import BlockStore, PlannedShard
+from dataprep_kit.jobs.sharding import PlannedShard
 from dataprep_kit.output.manifest import MANIFEST, REJECTED, Counts, File, Manifest, Shard, Split
 from dataprep_kit.output.receipts import SchemaEntry
 

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.errors import DataprepError, bad_data
+from dataprep_kit.errors import DataprepError, PassingFault, bad_data
+from dataprep_kit.executors.worker import PROGRESS
 from dataprep_kit.jobs.blocks import BlockWriter
 from dataprep_kit.jobs.job import Job
-from dataprep_kit.jobs.worker import PROGRESS
 from dataprep_kit.lazy import np
 from dataprep_kit.output.receipts import Attachments, Receipt, SchemaEntry
 from dataprep_kit.output.workspace import SPILL, Workspace
@@ -61,6 +61,8 @@ def run_task(job: Job, workspace: Workspace, work: Task | Unit, terms: Terms) ->
             receipt = known or _UnitRun(job, unit, terms, label).run(workspace, content)
             done.append(Done(content, receipt, known is not None))
             PROGRESS.get()(unit.size)
+    except PassingFault:
+        raise
     except DataprepError as fault:
         return Outcome(done, fault.with_traceback(None))
     return Outcome(done)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shutil
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
@@ -16,16 +15,18 @@ import msgspec
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
-from dataprep_kit.formats import FORMATS, format_by_name
+from dataprep_kit.formats import format_by_name
 from dataprep_kit.jobs.request import Identity, JobMaker, Request
+from dataprep_kit.jobs.same_options import checked_options
 from dataprep_kit.jobs.summary import Summary
+from dataprep_kit.jobs.summing_up import summary_of
 from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.output.origin import ORIGIN, Origin
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
 from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
 from dataprep_kit.storage import store_for
-from dataprep_kit.units import counted, listed
+from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.version import __version__
 
@@ -60,9 +61,9 @@ def _bring_up_to_date(
     signature = _signature(request, inputs)
     if not request.revisits and output.is_fresh(signature) and (manifest := output.manifest()):
         output.refresh()
-        return _summary(request, inputs, "up to date", manifest, output.state.notes)
+        return summary_of(request, inputs, "up to date", manifest, output.state.notes)
 
-    from dataprep_kit.jobs.executor import open_executor
+    from dataprep_kit.executors.choice import open_executor
 
     with ExitStack() as stack:
         executor = stack.enter_context(closing(open_executor(request.resources)))
@@ -74,7 +75,7 @@ def _bring_up_to_date(
                 executor.submit(None, call)
         maker = new_maker()
         identity = maker.identify()
-        options = _checked_options(request, identity, output)
+        options = checked_options(request, identity, output)
         inputs.notes += _surprises(request, inputs, output.manifest())
         output.save_state(claim={"command": request.command, **options})
         for digest, content in identity.assets.items():
@@ -95,7 +96,7 @@ def _bring_up_to_date(
     _save_origin(request, inputs, identity, output.workspace)
     output.save_state(claim=None, request=signature, watched=identity.watched, notes=built.notes)
     status = "written" if built.changed else "up to date"
-    summary = _summary(request, inputs, status, built.manifest, built.notes)
+    summary = summary_of(request, inputs, status, built.manifest, built.notes)
     summary.tasks_run, summary.tasks_reused = built.units_run, built.units_reused
     summary.events = built.events
     return summary
@@ -127,13 +128,13 @@ def _preview(
 ) -> Summary:
     manifest = output.manifest()
     if manifest and output.is_fresh(_signature(request, inputs)):
-        summary = _summary(request, inputs, "up to date", manifest, output.state.notes)
+        summary = summary_of(request, inputs, "up to date", manifest, output.state.notes)
     else:
         from dataprep_kit.reading.tasks import plan
 
-        _checked_options(request, new_maker().identify(), output)
+        checked_options(request, new_maker().identify(), output)
         status = "resume" if output.state.claim else "update" if manifest else "new"
-        summary = _summary(request, inputs, status, None, {})
+        summary = summary_of(request, inputs, status, None, {})
         files = [source for source in inputs.sources if not source.once]
         piece_size = request.growth(files) * request.reading.piece_size
         tasks = plan(files, replace(request.reading, piece_size=piece_size))
@@ -172,92 +173,3 @@ def _signature(request: Request, inputs: Inputs) -> str:
     here = os.getcwd()
     others = (__version__, request.max_skipped, request.also_depends_on)
     return digest_of_value(request.command, request.options, others, files, os.fsencode(here))
-
-
-def _checked_options(request: Request, identity: Identity, output: Output) -> dict[str, Any]:
-    """The resolved options, refused if the folder holds work done with others."""
-    options = {**request.options, **identity.options}
-    manifest = output.manifest()
-    if request.overwrite:
-        return options
-    earlier = {"command": manifest.command, **manifest.options} if manifest else None
-    if output.state.claim is not None and output.has_receipts:
-        # An interrupted --overwrite has already been allowed to replace the manifest's options.
-        earlier = output.state.claim
-    if earlier is None:
-        return options
-    if earlier["command"] != request.command:
-        differences = [f"it was `{earlier['command']}`, now `{request.command}`"]
-    else:
-        before = {name: earlier.get(name, request.defaults.get(name)) for name in options}
-        differences = [
-            f"--{name.replace('_', '-')} was {_shown(before[name])}, now {_shown(value)}"
-            for name, value in options.items()
-            if _compared(before[name]) != _compared(value)
-        ]
-    if differences:
-        state = "was made" if manifest else "was begun"
-        cause = f"{state} with other options: {'; '.join(differences)}"
-        fix = "Pass --overwrite to replace it, or write to another folder."
-        raise DataprepError(cause, fix, Place(request.output))
-    return options
-
-
-def _compared(value: Any) -> Any:
-    """A file is the same if its content is, whatever it is called.
-
-    A plugin is the same if its name is: like an input, it is edited and the output redone.
-    """
-    if isinstance(value, list):
-        return list(map(_compared, value))
-    if isinstance(value, dict) and "plugin" in value:
-        return value["plugin"]
-    return value["digest"] if isinstance(value, dict) and "digest" in value else value
-
-
-def _shown(value: Any) -> str:
-    if isinstance(value, dict) and "name" in value:
-        return f"{value['name']} (content {value['digest'][:8]})"
-    return "not given" if value in (None, []) else json.dumps(_compared(value), ensure_ascii=False)
-
-
-def _summary(
-    request: Request,
-    inputs: Inputs,
-    status: str,
-    manifest: Manifest | None,
-    notes: Mapping[str, str],
-) -> Summary:
-    summary = Summary(
-        command=request.command,
-        output=without_secrets(request.output),
-        format=request.format,
-        status=status,
-        input_files=len(inputs.sources),
-        input_bytes=sum(source.size for source in inputs.sources),
-        engine=notes.get("engine"),
-        engine_reason=notes.get("engine_reason"),
-        ignored_files=inputs.ignored,
-        warnings=list(inputs.notes),
-    )
-    if manifest is None:
-        return summary
-    counts = manifest.counts
-    summary.rows, summary.tokens, summary.bytes = counts.rows, counts.tokens, counts.bytes
-    summary.shards, summary.rejected = counts.shards, counts.rejected
-    summary.dropped, summary.dropped_tokens = counts.dropped, counts.dropped_tokens
-    summary.padding = counts.padding
-    writer = FORMATS[request.format].writer_class(tokens=manifest.tokenizer is not None)
-    summary.warnings += writer.advice(counts.rows)
-    summary.warnings += [f"{what}: {count:,}" for what, count in counts.warnings.items()]
-    if empty := [entry.name for entry in manifest.inputs if not entry.records]:
-        summary.empty_files = len(empty)
-        summary.warnings.append(f"{counted(len(empty), 'file')} had no rows, first {empty[0]}")
-    for split in manifest.splits:
-        part = split.counts
-        summary.splits[split.name] = {"rows": part.rows, "tokens": part.tokens}
-        if not part.rows:
-            summary.warnings.append(f"split {split.name!r} has no rows")
-        elif part.shards < (request.options.get("shards") or 0):
-            summary.warnings.append(f"split {split.name!r} has fewer rows than --shards")
-    return summary

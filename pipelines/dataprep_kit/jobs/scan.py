@@ -11,11 +11,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from dataprep_kit.errors import DataprepError
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
+from dataprep_kit.jobs.block_store import BlockStore
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.run_task import Done, Outcome, Terms, find_receipt, run_task
-from dataprep_kit.jobs.sharding import BlockStore, Sharder
+from dataprep_kit.jobs.sharding import Sharder
 from dataprep_kit.jobs.shortcuts import Shortcuts
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source

@@ -31,7 +31,7 @@ class Shortcuts:
                 key, self._known[key] = _LINE.decode(line)
 
     def _key(self, task: Task) -> str:
-        key = digest_of_value(self._job.key, task.identity)
+        key = digest_of_value(self._job.key, self._job.reading.piece_size, task.identity)
         self._used.add(key)
         return key
 

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from dataprep_kit.errors import bad_data
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.streams import CHUNK, stream_of
+from dataprep_kit.storage.streams import CHUNK, stream_of
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"

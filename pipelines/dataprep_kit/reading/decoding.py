@@ -6,7 +6,7 @@ from typing import IO
 
 from dataprep_kit.errors import bad_data
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.streams import chunks_of, stream_of
+from dataprep_kit.storage.streams import chunks_of, stream_of
 
 INVALID_TEXT_FIX = (
     "Name the file's encoding, as in --encoding windows-1252, "

@@ -17,8 +17,8 @@ from dataprep_kit.reading.compression import codec_of, decompressed
 from dataprep_kit.reading.decoding import as_utf8
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source, companion_of
-from dataprep_kit.reading.streams import peeked
 from dataprep_kit.storage import store_for
+from dataprep_kit.storage.streams import peeked
 
 _HEAD = 1 << 16
 _JSON_START = re.compile(rb'\s*(\[\s*)?\{\s*("|\})|\s*\[\s*\]\s*\Z')

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
@@ -98,21 +99,27 @@ def companion_of(path: str, extension: str) -> str:
 
 
 def _relative_names(files: list[FileInfo]) -> Iterator[str]:
+    """The same for the same files in another folder, or on another store."""
     here = os.getcwd()
-    paths = [
-        without_secrets(file.path).partition("://")[2]
-        if is_url(file.path)
-        else os.path.normpath(os.path.join(here, file.path))
+    local = {
+        file.path: os.path.normpath(os.path.join(here, file.path))
         for file in files
-    ]
-    local = [p for p, file in zip(paths, files) if file.kind == "file" and not is_url(file.path)]
-    root = len(os.path.commonpath([*set(map(os.path.dirname, local))] or ["/"]).rstrip("/")) + 1
-    for path, file in zip(paths, files):
-        if is_url(file.path):
-            name = path.partition("/")[2]
-        else:
-            name = path[root:] if file.kind == "file" else STDIN
-        yield os.fsencode(name).decode(errors="backslashreplace")
+        if file.kind == "file" and not is_url(file.path)
+    }
+    remote = {
+        file.path: "/" + without_secrets(file.path).partition("://")[2]
+        for file in files
+        if is_url(file.path)
+    }
+    names = _below_their_folder(local) | _below_their_folder(remote)
+    for file in files:
+        yield os.fsencode(names.get(file.path, STDIN)).decode(errors="backslashreplace")
+
+
+def _below_their_folder(paths: dict[str, str]) -> dict[str, str]:
+    folders = [folder.split("/") for folder in {p.rpartition("/")[0] for p in paths.values()}]
+    depth = sum(1 for _ in takewhile(lambda names: len(set(names)) == 1, zip(*folders)))
+    return {key: path.split("/", depth)[-1] for key, path in paths.items()}
 
 
 class _Finder:

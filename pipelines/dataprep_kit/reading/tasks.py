@@ -6,7 +6,6 @@ small files. A unit is what one receipt covers: one piece of a task, or the whol
 
 from __future__ import annotations
 
-import errno
 import io
 import os
 from abc import ABC, abstractmethod
@@ -15,7 +14,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from dataprep_kit.digests import digest_of, digest_of_value
-from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.errors import changed_meanwhile
 from dataprep_kit.formats import extension_of, format_by_name, named_compressed
 from dataprep_kit.formats.base import Parsed, Piece, Reader, Span
 from dataprep_kit.reading.opening import naming, opened
@@ -166,7 +165,7 @@ def _grouped(group: list[Source]) -> Task:
 
 def _split(source: Source, settings: ReadSettings) -> Iterator[Task]:
     with (
-        store_for(source.path).open(source.path) as raw,
+        store_for(source.path).open_version(source.path, source.stamp) as raw,
         opened(source, raw, settings) as (_, _, reader, file),
         naming(source),
     ):
@@ -185,7 +184,7 @@ def units(task: Task, settings: ReadSettings) -> Iterator[Unit]:
     source = _as_seen_here(*task.sources)
     start = counted = task.span.start if task.span else 0
     with (
-        store_for(source.path).open(source.path) as raw,
+        store_for(source.path).open_version(source.path, source.stamp) as raw,
         opened(source, raw, settings) as (_, _, reader, file),
         naming(source, reader.unit),
     ):
@@ -198,9 +197,7 @@ def units(task: Task, settings: ReadSettings) -> Iterator[Unit]:
 
 
 def _content(source: Source) -> bytes:
-    if (content := store_for(source.path).read(source.path)) is None:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), source.label)
-    return content
+    return store_for(source.path).read_version(source.path, source.stamp)
 
 
 def _as_seen_here(source: Source) -> Source:
@@ -212,5 +209,4 @@ def _as_seen_here(source: Source) -> Source:
 def check_unchanged(sources: Sequence[Source]) -> None:
     for source, stamp in zip(sources, stamps_of(source.path for source in sources)):
         if stamp is None or not source.stamp.startswith(stamp):
-            fix = "Run the command again once it is finished; the work so far is kept."
-            raise DataprepError("changed while it was being read", fix, Place(source.label))
+            raise changed_meanwhile(source.label)

@@ -17,7 +17,7 @@ from dataprep_kit.caching.row_index import IDS, MASK, TRUNCATED
 from dataprep_kit.caching.store import EntryStore
 from dataprep_kit.caching.values import pack, unpack
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.jobs.worker import StartOver
+from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.stages import Transform
 from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize

@@ -6,8 +6,8 @@ import random
 from dataclasses import dataclass
 
 from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats.base import TOKEN_COLUMN
-from dataprep_kit.jobs.worker import StartOver
 from dataprep_kit.lazy import pa
 from dataprep_kit.stages import Transform
 from dataprep_kit.tables.rows import Rows

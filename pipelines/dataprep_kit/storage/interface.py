@@ -75,6 +75,14 @@ class Store(ABC):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
+    def open_version(self, path: str, stamp: str) -> IO[bytes]:
+        """As `open`. Where an old stamp can come back, it refuses any other version."""
+        return self.open(path)
+
+    def read_version(self, path: str, stamp: str) -> bytes:
+        with self.open_version(path, stamp) as file:
+            return file.read()
+
     def read_range(self, path: str, start: int, size: int) -> bytes:
         """Fewer bytes if the file ends first. Raises FileNotFoundError if nothing is there."""
         with self.open(path) as file:

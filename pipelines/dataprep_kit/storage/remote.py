@@ -6,13 +6,14 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
 from typing import IO, Any
 
-from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.reading.streams import chunks_of, stream_of
+from dataprep_kit.errors import DataprepError, Place, changed_meanwhile
 from dataprep_kit.storage.blocks import BlockFile
 from dataprep_kit.storage.hub import quiet_hub
 from dataprep_kit.storage.interface import FileInfo, Store
+from dataprep_kit.storage.streams import chunks_of, stream_of
 from dataprep_kit.storage.web import WebFiles
 from dataprep_kit.urls import described, without_secrets
 
@@ -63,6 +64,8 @@ class RemoteStore(Store):
         version = next((details[key] for key in _VERSION_KEYS if details.get(key)), None)
         if size is None or version is None:
             return FileInfo(url, size or 0, os.urandom(8).hex(), "pipe")
+        if isinstance(version, datetime):  # some stores list a time as a number, but not here
+            version = version.timestamp()
         return FileInfo(url, size, f"{size}-{version}")
 
     def _info(self, path: str, seconds_trusted: float) -> FileInfo | None:
@@ -122,6 +125,12 @@ class RemoteStore(Store):
                 return data
 
         return io.BufferedReader(BlockFile(f"{path} {info.stamp}", info.size, fetch))
+
+    def open_version(self, path: str, stamp: str) -> IO[bytes]:
+        info = self._info(path, self._seconds_trusted)
+        if info and info.kind == "file" and not stamp.startswith(info.stamp):
+            raise changed_meanwhile(path)
+        return self.open(path)
 
     def _range(self, path: str, start: int, end: int) -> bytes:
         if not path.startswith("hf://"):

@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from dataprep_kit.errors import DataprepError, Place, missing_extra
+from dataprep_kit.errors import DataprepError, PassingFault, Place, missing_extra
 from dataprep_kit.storage.lease import require_lease
 from dataprep_kit.storage.threads import MOST_THREADS, THREADS
 from dataprep_kit.urls import described
@@ -152,7 +152,7 @@ class Client:
                 if not self.wait_to_retry(attempt):
                     cause = f"S3 cannot be reached ({self._described(error)})"
                     fix = "Check the network and AWS_ENDPOINT_URL. The same command resumes."
-                    raise DataprepError(cause, fix, Place(url)) from None
+                    raise PassingFault(cause, fix, Place(url)) from None
             except (exceptions.BotoCoreError, ValueError, RuntimeError) as error:
                 cause = f"no request can be made for it ({self._described(error)})"
                 raise DataprepError(cause, _SETTINGS, Place(url)) from None
@@ -179,9 +179,11 @@ class Client:
             cause, fix = "no such bucket", "Check its name and AWS_ENDPOINT_URL, or create it."
         elif status in (401, 403) and not self._credentials:
             cause, fix = "is not public, and no AWS credentials were found", f"Set {_CREDENTIALS}."
+            passing = True  # the look-up of a machine's role may have timed out
+            _client_for.cache_clear()
         elif status in (401, 403) or "Token" in code:
             fix = f"Check {_CREDENTIALS}, and what the bucket allows them to do."
-        return DataprepError(cause, fix, Place(url))
+        return (PassingFault if passing else DataprepError)(cause, fix, Place(url))
 
     def _described(self, error: Exception) -> str:
         """Servers and HTTP libraries may quote a request's headers."""

@@ -10,7 +10,7 @@ from fnmatch import fnmatchcase
 from itertools import groupby
 from typing import IO, Any, TypeVar
 
-from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.errors import DataprepError, changed_meanwhile
 from dataprep_kit.storage.blocks import BLOCK, BlockFile
 from dataprep_kit.storage.interface import FileInfo, Store
 from dataprep_kit.storage.s3_client import Refused, bucket_and_key, client
@@ -28,11 +28,6 @@ def _file(path: str, size: int, tag: str) -> FileInfo:
 
 def _as_folder(path: str) -> str:
     return path if path.endswith("/") else f"{path}/"
-
-
-def _changed(path: str) -> DataprepError:
-    fix = "Run the command again once it is finished; the work so far is kept."
-    return DataprepError("changed while it was being read", fix, Place(path))
 
 
 class S3Reader(Store):
@@ -150,7 +145,7 @@ class S3Reader(Store):
             answer = self._client.call("get_object", path, [404, 412, 416], **span, **condition)
         except Refused as refusal:
             if condition:
-                raise _changed(path) from None
+                raise changed_meanwhile(path) from None
             answer = {"Body": b"", "ETag": "empty" if refusal.status == 416 else ""}
         if not answer.get("ETag", "").strip('"'):  # as SeaweedFS answers for a folder
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
@@ -169,9 +164,23 @@ class S3Reader(Store):
     def read_range(self, path: str, start: int, size: int) -> bytes:
         return bytes(self._get(path, start, start + max(size, 1))["Body"][:size])
 
+    def _get_version(self, path: str, stamp: str | None, end: int | None) -> Any:
+        answer = self._get(path, 0, end)
+        found = _file(path, answer["Size"], answer["ETag"])
+        # A range of an empty object comes without its version.
+        if stamp is not None and not stamp.startswith(found.stamp if found.size else "0-"):
+            raise changed_meanwhile(path)
+        return answer
+
+    def read_version(self, path: str, stamp: str) -> bytes:
+        return bytes(self._get_version(path, stamp, None)["Body"])
+
     def open(self, path: str) -> IO[bytes]:
+        return self.open_version(path, None)
+
+    def open_version(self, path: str, stamp: str | None) -> IO[bytes]:
         """The first block comes with the size and the version, which the others must match."""
-        head = self._get(path, 0, BLOCK)
+        head = self._get_version(path, stamp, BLOCK)
         size, tag = head["Size"], head["ETag"]
         if size <= BLOCK:
             return io.BufferedReader(io.BytesIO(head["Body"]))
@@ -179,7 +188,7 @@ class S3Reader(Store):
         def fetch(start: int, end: int) -> bytes:
             answer = self._get(path, start, end, IfMatch=tag)
             if answer["ETag"] != tag or len(answer["Body"]) != end - start:
-                raise _changed(path)
+                raise changed_meanwhile(path)
             return bytes(answer["Body"])
 
         return io.BufferedReader(BlockFile(f"{path} {size} {tag}", size, fetch, head["Body"]))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.tokens import probe
 from dataprep_kit.tokens.engines import FAST_ENGINES, Reference
 from dataprep_kit.tokens.loaded import TokenizerSpec, try_engine

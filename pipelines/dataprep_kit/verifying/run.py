@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.commands.declaring import paths
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.jobs.executor import open_executor
+from dataprep_kit.executors.choice import open_executor
 from dataprep_kit.jobs.progress import progress_for
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.verifying.outputs.dataset import Session

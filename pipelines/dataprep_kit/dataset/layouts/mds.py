@@ -20,7 +20,7 @@ from dataprep_kit.formats.mds_index import ShardSettings
 from dataprep_kit.formats.mds_samples import NUMBERS, SampleDecoder
 from dataprep_kit.formats.mds_tokens import STORED_COLUMN
 from dataprep_kit.reading.compression import codec_of, decompressed
-from dataprep_kit.reading.streams import chunks_of, peeked
+from dataprep_kit.storage.streams import chunks_of, peeked
 
 _PAIR = struct.Struct("<II")
 _LARGEST_SETTINGS = 1 << 24

@@ -21,7 +21,7 @@ from dataprep_kit.formats.tar_members import BLOCK, END_OF_ARCHIVE, TarReader
 from dataprep_kit.formats.webdataset import WebDatasetReader
 from dataprep_kit.formats.webdataset_names import COLUMN_LIST, KEY, split_name
 from dataprep_kit.reading.compression import decompressed
-from dataprep_kit.reading.streams import CHUNK
+from dataprep_kit.storage.streams import CHUNK
 
 _CODECS = {"gz": "gzip", "zst": "zstd"}
 _IDS = msgspec.json.Decoder(list[int]).decode

@@ -17,10 +17,10 @@ from dataprep_kit.caching.row_index import store_path
 from dataprep_kit.embedding.spec import unload
 from dataprep_kit.embedding.stored import END_COLUMN, START_COLUMN
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
+from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.jobs.job import Arrangement, Job
 from dataprep_kit.jobs.progress import Progress
-from dataprep_kit.jobs.worker import StartOver
 from dataprep_kit.output.manifest import Manifest, read_manifest
 from dataprep_kit.stages import Stage
 from dataprep_kit.stages.cache import Fill

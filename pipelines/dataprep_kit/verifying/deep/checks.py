@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.commands.declaring import paths
 from dataprep_kit.errors import DATA_FAULT, DataprepError, Place
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.jobs.progress import progress_for
 from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.reading.settings import ReadSettings

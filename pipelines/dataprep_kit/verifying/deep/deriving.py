@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.embedding.stored import COLUMN, from_column
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats import FORMATS
 from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, NOT_TRAINED, Encoded
 from dataprep_kit.formats.webdataset_names import KEY
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.run_task import run_stages
-from dataprep_kit.jobs.worker import StartOver
 from dataprep_kit.lazy import np, pa
 from dataprep_kit.reading.batches import UnitReader
 from dataprep_kit.reading.sources import Source

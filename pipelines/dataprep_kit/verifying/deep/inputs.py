@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError, Place
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.output.manifest import Input
 from dataprep_kit.reading.settings import ReadSettings
 from dataprep_kit.reading.sources import Source

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.arranging import packing
 from dataprep_kit.digests import digest_of_value
-from dataprep_kit.jobs.executor import Executor
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.jobs.job import Arrangement
 from dataprep_kit.lazy import np
 from dataprep_kit.verifying.deep.disk import chunks, on_disk, zeros

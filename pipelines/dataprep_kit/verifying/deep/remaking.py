@@ -25,8 +25,8 @@ from dataprep_kit.commands.tokenize_job import TokenizeJobMaker
 from dataprep_kit.digests import digest_of, digest_of_value
 from dataprep_kit.embedding.reference import reference_job
 from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.formats import FORMATS, PLUGIN
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.request import JobMaker
 from dataprep_kit.output.manifest import Manifest

@@ -11,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.formats.base import TOKEN_COLUMN
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.jobs.run_task import surviving_rows

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from dataprep_kit.errors import DATA_FAULT, DataprepError
-from dataprep_kit.jobs.executor import Executor, InProcess
+from dataprep_kit.executors.base import Executor, InProcess
 from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.units import counted
 from dataprep_kit.urls import without_secrets
@@ -66,8 +66,10 @@ class Dataset:
     def _executor(self, shards: Sequence[Shard]) -> Executor:
         options, executor = self.session.options, self.session.executor
         if options.executor == "ray":
-            first = [shard.path for shard in shards[:1] if store_for(shard.path).info(shard.path)]
-            executor.check_reach(dict.fromkeys(first), None)
+            # A file that the driver does not see either is a finding.
+            paths = [file.path for shard in shards for file in shard.files]
+            seen = filter(None, store_for(self.path).infos(paths))
+            executor.check_reach({info.path: info.size for info in seen}, None)
         elif options.workers is None and not is_url(self.path):
             costs = sorted(map(_cost, shards))
             if sum(costs[:-1]) < _WORTH_WORKERS:

@@ -9,7 +9,7 @@ from typing import IO, Any
 import xxhash
 
 from dataprep_kit.digests import ALGORITHM, READ_SIZE
-from dataprep_kit.jobs.worker import PROGRESS
+from dataprep_kit.executors.worker import PROGRESS
 
 _REPORT_EVERY = 1 << 25
 _XXHASH = ("xxh32", "xxh64", "xxh128", "xxh3_64", "xxh3_128")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.commands.reading import read_settings
 from dataprep_kit.errors import Place
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.inspection.files import spooled
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.progress import progress_for
 from dataprep_kit.reading.sources import Inputs, Source, find_inputs
 from dataprep_kit.stages.tokenize import EngineMismatch
@@ -53,6 +53,7 @@ def check_raw(
         sources = [
             _readable(s, os.path.join(scratch, str(n))) for n, s in enumerate(inputs.sources)
         ]
+        executor.check_reach({s.path: s.size for s in sources if not s.once}, None)
         size = sum(source.size for source in sources)
         scanner = Scanner(settings, executor, progress)
         scanner.number(sources)

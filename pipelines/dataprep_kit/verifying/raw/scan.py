@@ -10,8 +10,8 @@ from itertools import groupby
 from typing import Any, Protocol, TypeAlias
 
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.executors.base import Executor
 from dataprep_kit.formats import FORMATS, format_by_name
-from dataprep_kit.jobs.executor import Executor
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.lazy import np
 from dataprep_kit.reading.batches import Batch, Tally, UnitReader

@@ -8,8 +8,8 @@ from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 from dataprep_kit.errors import DataprepError
+from dataprep_kit.executors.base import InProcess
 from dataprep_kit.formats.base import TOKEN_COLUMN
-from dataprep_kit.jobs.executor import InProcess
 from dataprep_kit.lazy import np, pc
 from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize
 from dataprep_kit.tokens.choice import EngineChooser

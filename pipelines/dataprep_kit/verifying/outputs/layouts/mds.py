@@ -19,7 +19,7 @@ from dataprep_kit.formats.mds_index import INDEX, ShardSettings
 from dataprep_kit.formats.mds_samples import SampleDecoder
 from dataprep_kit.formats.mds_tokens import STORED_COLUMN
 from dataprep_kit.reading.compression import codec_of, decompressed
-from dataprep_kit.reading.streams import peeked
+from dataprep_kit.storage.streams import peeked
 from dataprep_kit.verifying.outputs.layouts import flat
 from dataprep_kit.verifying.outputs.scan import Scan
 from dataprep_kit.verifying.outputs.tally import Damage

@@ -13,7 +13,7 @@ from dataprep_kit.formats.base import InputFile
 from dataprep_kit.formats.webdataset import WebDatasetReader
 from dataprep_kit.formats.webdataset_names import KEY
 from dataprep_kit.reading.compression import codec_of, decompressed
-from dataprep_kit.reading.streams import peeked
+from dataprep_kit.storage.streams import peeked
 from dataprep_kit.units import listed
 from dataprep_kit.verifying.outputs.layouts.npy import read_header
 from dataprep_kit.verifying.outputs.layouts.tables import records_of

@@ -9,6 +9,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cache
 from multiprocessing.connection import Connection
 
 from dataprep_kit.errors import DataprepError, explaining_system_errors
@@ -41,6 +42,7 @@ def main() -> None:
     _serve(first)
 
 
+@cache
 def prepare() -> None:
     _import_arrow_alone()
     # Records are trees, so collecting cycles among millions of them is wasted time.

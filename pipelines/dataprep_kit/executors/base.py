@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from dataprep_kit.jobs import worker
+from dataprep_kit.executors import worker
 
 if TYPE_CHECKING:
-    from dataprep_kit.jobs.request import Resources
     from dataprep_kit.output.workspace import Workspace
 
 Call = Callable[[], Any]
@@ -91,7 +90,8 @@ class Executor(ABC):
 
     def ordered(self, calls: Iterable[Callable[[], _Result]]) -> Iterator[_Result]:
         """The results of any number of calls, in their order, with few held at a time."""
-        pending, results = enumerate(calls), {}
+        pending = enumerate(calls)
+        results: dict[int, _Result] = {}
         issued = taken = 0
         try:
             while True:
@@ -129,15 +129,3 @@ class InProcess(Executor):
             return assignment.tag, assignment.call()
         finally:
             worker.PROGRESS.reset(token)
-
-
-def open_executor(resources: Resources) -> Executor:
-    if resources.on_ray:
-        from dataprep_kit.executors.ray_tasks import RayTasks
-
-        return RayTasks(resources)
-    if resources.workers:
-        from dataprep_kit.executors.local import LocalProcesses
-
-        return LocalProcesses(resources.workers, resources.memory)
-    return InProcess(1, resources.memory)

@@ -1,0 +1,16 @@
+"""The executor that the options ask for."""
+
+from dataprep_kit.executors.base import Executor, InProcess
+from dataprep_kit.executors.resources import Resources
+
+
+def open_executor(resources: Resources) -> Executor:
+    if resources.on_ray:
+        from dataprep_kit.executors.ray_tasks import RayTasks
+
+        return RayTasks(resources)
+    if resources.workers:
+        from dataprep_kit.executors.local import LocalProcesses
+
+        return LocalProcesses(resources.workers, resources.memory)
+    return InProcess(1, resources.memory)
