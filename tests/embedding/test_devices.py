@@ -1,6 +1,7 @@
 """Batches, memory, precisions and devices. The CUDA path is run on the CPU, with faults put in."""
 
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, nullcontext
 from dataclasses import replace
@@ -180,6 +181,23 @@ def test_running_out_of_memory_splits_the_batch_and_the_budget_recovers(bert, ri
     assert "even with one text at a time" in refusal(model, IDS, exit_code=2)
 
 
+@pytest.mark.parametrize(("device", "callers"), [(LIKE_A_GPU, 2), ("cpu", 1)])
+def test_one_lane_does_not_starve_another_of_memory(device, callers, bert, right, batches):
+    model, memory = Embedder(spec_of(bert, device=device, threads=2)), threading.Lock()
+
+    def room_for_one_batch(batch, states):
+        if not memory.acquire(blocking=False):
+            raise torch.OutOfMemoryError
+        time.sleep(0.05)
+        memory.release()
+        return states
+
+    batches.fault = room_for_one_batch
+    with ThreadPoolExecutor(callers) as pool:
+        for vectors, _ in pool.map(model, [IDS.take(np.arange(16))] * callers):
+            assert_close(vectors, right[:16])
+
+
 @pytest.mark.parametrize("fp32_fits", [True, False])
 def test_a_row_that_overflows_in_half_precision_is_redone(fp32_fits, model, batches, tmp_path):
     def overflowing(batch, states):
@@ -254,7 +272,7 @@ def test_auto_prefers_cuda_then_mps(gpus, mps, device, bert, monkeypatch):
     ("memory", "tasks", "workers"), [(8e9, 99, 4), (1.5e9, 99, 2), (8e9, 1, 1)]
 )
 def test_fewer_workers_have_more_threads(memory, tasks, workers, bert, monkeypatch):
-    monkeypatch.setattr("dataprep_kit.jobs.request._cores", lambda: 4)
+    monkeypatch.setattr("dataprep_kit.executors.resources._cores", lambda: 4)
     with closing(open_executor(resources := Resources(4, int(memory)))) as executor:
         _, threads = placing.place("cpu", spec_of(bert).model, tasks, resources, executor)
         assert (executor.workers, threads) == (workers, 4 // workers)

@@ -184,3 +184,27 @@ def test_queries_need_the_same_model_and_a_clear_prompt(bert, model, tmp_path):
 )
 def test_options_that_cannot_work(options, said, model, tmp_path):
     assert said in refusal(embed, TEXTS, tmp_path, model, exit_code=2, **options)
+
+
+def test_chunks_of_a_nested_text_never_repeat_the_whole(model, tmp_path):
+    rows = [{"id": 1, "meta": {"text": (text := "the fox " * 30)}}]
+    options = {"text_column": "meta.text", "chunk": True, "max_length": 16}
+    for columns in ((), "id,meta"):
+        message = refusal(embed, rows, tmp_path, model, columns=columns, exit_code=2, **options)
+        assert "'meta' holds the whole text" in message
+    assert embed(rows, tmp_path, model, columns="id,meta.text", **options).rows > 1
+    assert "".join(pq.read_table(tmp_path / "out")["meta.text"].to_pylist()) == text
+
+
+@pytest.mark.parametrize(("pooling", "recorded"), [(None, "mean"), ("first", "cls")])
+def test_the_manifest_has_the_pooling_that_was_used(pooling, recorded, model, tmp_path):
+    embed(TEXTS[:1], tmp_path, model, pooling=pooling)
+    assert manifest(tmp_path / "out")["vectors"]["pooling"] == [recorded]
+
+
+def test_a_large_input_has_larger_pieces(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("dataprep_kit.commands.embed_run._SMALL_INPUT", 10)
+    monkeypatch.setattr("dataprep_kit.commands.embed_run._LARGE_INPUT", 100)
+    for count, size in ((1, 1 << 18), (20, 1 << 20)):
+        embed(["the fox"] * count, tmp_path, model)
+        assert manifest(tmp_path / "out")["piece_size"] == size

@@ -25,9 +25,9 @@ from dataprep_kit.embedding.spec import ModelSpec, dimensions_of, unload
 from dataprep_kit.embedding.stored import INT8_LIMIT
 from dataprep_kit.embedding.texts import Texts, ends_of
 from dataprep_kit.errors import DataprepError, Place, missing_extra
-from dataprep_kit.formats import named_compressed
 from dataprep_kit.jobs.request import Identity, JobMaker
 from dataprep_kit.output.workspace import ASSETS, Workspace
+from dataprep_kit.reading.tasks import decoded_size
 from dataprep_kit.stages.embed import Embed
 from dataprep_kit.stages.tokenize import EngineMismatch
 from dataprep_kit.storage import is_url, store_for
@@ -90,8 +90,7 @@ class EmbedJobMaker(JobMaker):
         decided = read_decisions(workspace.output, options)
         precision = decided.precision if decided else self._options.precision
         if self.device is None:
-            sizes = (s.size * (4 if named_compressed(s.name) else 1) for s in self._inputs.sources)
-            tasks = 1 + sum(sizes) // piece_size
+            tasks = 1 + sum(map(decoded_size, self._inputs.sources)) // piece_size
             resources = pipeline.request.resources
             asked = "cpu" if precision == "int8" else self._options.device
             self.device, self._threads = place(asked, plan.model, tasks, resources, executor)

@@ -14,16 +14,17 @@ from dataprep_kit.errors import DataprepError
 from dataprep_kit.jobs import runner
 from dataprep_kit.output.manifest import read_manifest
 from dataprep_kit.output.output import Output
-from dataprep_kit.output.workspace import Workspace
 from dataprep_kit.reading.sources import Inputs, find_inputs
 from dataprep_kit.units import MB, counted
 
 if TYPE_CHECKING:
     from dataprep_kit.commands.embed_job import EmbedJobMaker
 
-# A piece is about a thousand passages: seconds on a core, and a full batch on a GPU. A small
-# input has smaller ones, to reach every core. One that outgrows them is redone, that once.
-_PIECE, _SMALL_PIECE, _SMALL_INPUT = 1 << 18, 1 << 15, 4 * MB
+# A piece is about a thousand passages: seconds on a core. A small input has smaller ones, to reach
+# every core, and a large one a whole sorted window, to keep a GPU busy. An input that outgrows
+# its pieces is redone, so there are few sizes.
+_SMALL_PIECE, _PIECE, _LARGE_PIECE = 1 << 15, 1 << 18, 1 << 20
+_SMALL_INPUT, _LARGE_INPUT = 4 * MB, 32 * MB
 
 
 def run(options: EmbedOptions) -> EmbedSummary:
@@ -61,19 +62,21 @@ def run(options: EmbedOptions) -> EmbedSummary:
             summary.precision_reason = decided.reason
     if makers and not options.dry_run:
         _add_work(summary, makers[0], options)
-    store = Workspace(request.output).path(RUN_STORE)  # a killed run may have left it
+    output = Output(request.output)
+    store = output.workspace.path(RUN_STORE)  # a killed run may have left it
     if not options.dry_run and (makers or os.path.isdir(store)):
-        with suppress(DataprepError), Output(request.output).locked():  # another run may have begun
-            shutil.rmtree(store, ignore_errors=True)
+        with suppress(DataprepError), output.locked():  # another run may have begun
+            output.discard_tree(RUN_STORE)
             if makers and makers[0].memo.on_each_machine:
                 shutil.rmtree(makers[0].memo.folder, ignore_errors=True)
     return summary
 
 
 def _piece_size(inputs: Inputs) -> int:
-    is_known = not any(source.once for source in inputs.sources)
-    is_small = is_known and sum(source.size for source in inputs.sources) < _SMALL_INPUT
-    return _SMALL_PIECE if is_small else _PIECE
+    if any(source.once for source in inputs.sources):
+        return _PIECE
+    size = sum(source.size for source in inputs.sources)
+    return _SMALL_PIECE if size < _SMALL_INPUT else _PIECE if size < _LARGE_INPUT else _LARGE_PIECE
 
 
 def _add_work(summary: EmbedSummary, maker: EmbedJobMaker, options: EmbedOptions) -> None:

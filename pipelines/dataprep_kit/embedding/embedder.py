@@ -5,8 +5,11 @@ from __future__ import annotations
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from copy import copy
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,9 @@ from dataprep_kit.tokens.ids import Ids
 # Tokens in a batch. A CPU is fastest while a batch stays in its caches, and a GPU when it is
 # full; but the more texts a padded batch has, the more their lengths differ.
 _ON_CPU, _PADDED_ON_GPU, _ON_GPU = 1 << 10, 1 << 14, 1 << 17
+# Held while batches are issued to a device, but not while it works on them. A batch holds memory
+# only while it is issued, so one that does not fit is too large in itself.
+_ISSUING = threading.Lock()
 
 
 class TooLarge(DataprepError):
@@ -65,7 +71,7 @@ class Embedder:
         order = np.argsort(-np.diff(ids.offsets), kind="stable")
         vectors = np.empty((len(order), self.dimensions), np.float32)
         if self._spec.device == "cpu":
-            self._share_out(ids, order, vectors)
+            self._share_out(ids, order, vectors, self._spec.threads)
         else:
             vectors[order] = self._run(ids.take(order))
         failed = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
@@ -74,10 +80,10 @@ class Embedder:
         vectors[failed] = self._redo(ids.take(failed))
         return vectors, len(failed)
 
-    def _share_out(self, ids: Ids, order: Any, vectors: Any) -> None:
+    def _share_out(self, ids: Ids, order: Any, vectors: Any, most: int) -> None:
         """Cores are faster each on its own batch than together on one."""
         threads, before = self._spec.threads, torch.get_num_threads()
-        lanes = max(1, min(threads, len(order), len(ids.values) // (_ON_CPU // 4)))
+        lanes = max(1, min(most, len(order), len(ids.values) // (_ON_CPU // 4)))
         stop = threading.Event()
 
         def run(lane: int) -> None:
@@ -89,21 +95,33 @@ class Embedder:
                 others = pool.map(run, range(1, lanes))
                 run(0)
                 list(others)
+                return
+            except TooLarge:
+                if lanes == 1:
+                    raise
             finally:
                 stop.set()  # or Ctrl-C would wait for them
                 pool.shutdown()
                 torch.set_num_threads(before)
+        self._share_out(ids, order, vectors, most=1)  # the other lanes may have had the memory
 
     def _run(self, ids: Ids, stop: threading.Event | None = None) -> Any:
-        def forward(rows: slice) -> Any:
+        def forward(offsets: Any, rows: slice) -> Any:
             if stop and stop.is_set():
                 raise KeyboardInterrupt
-            batch = Batch(Ids(ids.values, ids.offsets[rows.start : rows.stop + 1]), self._transfers)
+            batch = Batch(Ids(ids.values, offsets[rows.start : rows.stop + 1]), self._transfers)
             return self._transfers.fetch(self._head(self._body(batch), batch))
 
-        lengths = np.diff(ids.offsets).tolist()
-        with self._explaining("failed"), torch.inference_mode(), self._transfers.queue():
-            parts = [part for _, part in self.budget.run(forward, lengths)]
+        lengths, scaling = np.diff(ids.offsets).tolist(), self._body.scaling
+        groups = [list(group) for _, group in groupby(lengths, scaling)] if scaling else [lengths]
+        # A CPU's lanes must run at once, so each learns on a budget of its own.
+        on_cpu = self._spec.device == "cpu"
+        budget, turn = (copy(self.budget), nullcontext()) if on_cpu else (self.budget, _ISSUING)
+        parts, offsets = [], ids.offsets
+        with self._explaining("failed"), torch.inference_mode(), self._transfers.queue(), turn:
+            for group in groups:
+                parts += [part for _, part in budget.run(partial(forward, offsets), group)]
+                offsets = offsets[len(group) :]
         return np.concatenate([part.numpy() for part in parts])
 
     def _redo(self, ids: Ids) -> Any:

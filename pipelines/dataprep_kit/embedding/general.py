@@ -13,7 +13,13 @@ import torch
 from dataprep_kit.caching.loading import load_transformer
 from dataprep_kit.caching.model_files import ModelFiles
 from dataprep_kit.embedding.batch import Batch
+from dataprep_kit.embedding.rotary import Scaling
 from dataprep_kit.embedding.unpadded import NewLinear, plain_linear
+
+# transformers reads a padding mask back from the device, but takes a finished mask as it is.
+# These use theirs for plain attention and nothing else.
+_CAUSAL, _BOTH_WAYS = ("llama", "mistral", "qwen2", "qwen3"), ("distilbert",)
+_LONGEST_FINISHED = 2048  # a causal mask is square, and beside longer texts a wait costs little
 
 
 class General:
@@ -28,6 +34,8 @@ class General:
         self._padding = padding if type(padding) is int and 0 <= padding < self.vocab_size else 0
         takes = inspect.signature(self._model.forward).parameters
         self._extras = {"use_cache": False} if "use_cache" in takes else {}
+        self.scaling = Scaling(self._model)
+        self._finished_up_to = 0 if device == "cpu" else _longest_finished(self._model.config)
         if new_linear is not plain_linear:
             for module in self._model.modules():
                 if type(module) is torch.nn.Linear:
@@ -37,5 +45,23 @@ class General:
 
     def __call__(self, batch: Batch) -> Any:
         ids = batch.padded(batch.ids).masked_fill(~batch.mask, self._padding)
-        output = self._model(input_ids=ids, attention_mask=batch.mask.long(), **self._extras)
+        output = self._model(input_ids=ids, attention_mask=self._mask(batch), **self._extras)
         return output.last_hidden_state
+
+    def _mask(self, batch: Batch) -> Any:
+        if batch.longest > self._finished_up_to:
+            return batch.mask.long()
+        if self._model.config.model_type in _BOTH_WAYS:
+            return batch.mask[:, None, None, :]
+        # Padding comes last, so this hides it from every token.
+        return batch.mask.new_ones(1, 1, batch.longest, batch.longest).tril_()
+
+
+def _longest_finished(config: Any) -> int:
+    """The longest batch whose mask can be made here."""
+    is_causal = config.model_type in _CAUSAL
+    is_usual = getattr(config, "is_causal", is_causal) == is_causal
+    is_known = is_causal or config.model_type in _BOTH_WAYS
+    if not (is_known and is_usual and config._attn_implementation == "sdpa"):
+        return 0
+    return min(_LONGEST_FINISHED, getattr(config, "sliding_window", None) or _LONGEST_FINISHED)

@@ -59,8 +59,10 @@ class Memo:
         def fill(wanted: list[bytes]) -> None:
             found.update(store.get(wanted).values)
             if missing := [key for key in wanted if key not in found]:
-                vectors = compute(ids.take([numbers[key] for key in missing])).astype("<f4")
-                found.update(zip(missing, map(bytes, vectors)))
+                vectors = compute(ids.take([numbers[key] for key in missing]))
+                vectors = np.ascontiguousarray(vectors, "<f4")
+                raw, size = vectors.data.cast("B"), vectors[0].nbytes
+                found.update(zip(missing, (raw[n : n + size] for n in range(0, len(raw), size))))
                 finite = compress(missing, np.isfinite(vectors).all(axis=1))
                 store.put((key, found[key]) for key in finite)
 

@@ -81,11 +81,15 @@ class Plan:
         return texts
 
     def spec(self, ends: Ends, precision: str, device: str, threads: int) -> ModelSpec:
-        model, pooling = self.model, self.options.pooling
-        modes = (_MODES[pooling],) if pooling else model.pooling.modes
+        model = self.model
         skipped = 0 if model.pooling.include_prompt else ends.prompt_span
         steps = len(model.steps) - (self.options.normalize is False and self._ends_normalized)
-        return ModelSpec(model, modes, skipped, steps, precision, device, threads)
+        return ModelSpec(model, self._modes, skipped, steps, precision, device, threads)
+
+    @property
+    def _modes(self) -> tuple[Mode, ...]:
+        pooling = self.options.pooling
+        return (_MODES[pooling],) if pooling else self.model.pooling.modes
 
     @property
     def _ends_normalized(self) -> bool:
@@ -109,6 +113,7 @@ class Plan:
             max_length=self.max_length,
             prompt=self.prompt,
             scale=scale,
+            pooling=self._modes,
         )
 
     def job(

@@ -68,6 +68,8 @@ def load_unpadded(
 
 
 class Unpadded:
+    scaling = None  # no text's positions depend on the others
+
     def __init__(
         self,
         family: Family,

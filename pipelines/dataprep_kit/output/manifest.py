@@ -74,6 +74,7 @@ class Vectors(msgspec.Struct, frozen=True):
     max_length: int  # in tokens, with the prompt and the tokenizer's own
     prompt: str = ""
     scale: float | None = None  # an int8 value times this is the number that it stands for
+    pooling: tuple[str, ...] = ()  # as sentence-transformers names them; empty if not recorded
 
 
 class Counts(msgspec.Struct):

@@ -243,6 +243,10 @@ class Output:
         """Remove working files, in few requests."""
         self._store.remove_all(self.workspace.path(folder, name) for name in names)
 
+    def discard_tree(self, folder: str) -> None:
+        """Remove a working folder that only a local output has, with the folders in it."""
+        shutil.rmtree(self.workspace.path(folder), ignore_errors=True)
+
     def forget_unspilled(self) -> None:
         """Drop every receipt whose spill file is gone."""
         spilled = self._store.children(self.workspace.path(SPILL))

@@ -34,6 +34,7 @@ class Chunk:
         return self._chunk
 
     def _chunk(self, rows: Rows) -> Rows:
+        self._check_not_nested(rows)
         texts = rows.strings(self.column)
         lengths = np.diff(replace(self.texts, cuts_left=False).starts(texts, rows).offsets)
         tokenizer = load(self.texts.tokenizer).reference.tokenizer
@@ -56,6 +57,14 @@ class Chunk:
         rows = replace(rows, table=table.take(sources), origins=rows.origins[sources])
         rows = rows.with_column(self.column, chunks).with_column(START_COLUMN, pa.array(starts))
         return rows.with_column(END_COLUMN, pa.array(ends))
+
+    def _check_not_nested(self, rows: Rows) -> None:
+        written = rows.table.column_names if self.kept is None else self.kept
+        holders = [name for name in written if self.column.startswith(f"{name}.")]
+        if holders and self.column in rows.borrowed:
+            cause = f"{holders[0]!r} holds the whole text, which every chunk would repeat"
+            fix = f"Leave it out of --columns, and name {self.column} there to keep the chunks."
+            raise DataprepError(cause, fix, rows.place(0))
 
     def _check_size(self, rows: Rows, counts: NDArray[Any]) -> None:
         total = 0

@@ -46,13 +46,15 @@ class Embed:
             return rows
         parts, good = [], np.empty(len(rows), bool)
         for start in range(0, len(rows), _WINDOW):
-            floats = self._floats(ids.take(np.arange(len(rows))[start : start + _WINDOW]), rows)
-            largest = np.abs(floats).max(axis=1)
+            offsets = ids.offsets[start : start + _WINDOW + 1]
+            window = Ids(ids.values[offsets[0] : offsets[-1]], offsets - offsets[0])
+            floats = self._floats(window, rows)
+            largest = np.maximum(floats.max(axis=1), -floats.min(axis=1))
             fits = largest <= _LARGEST_FP16 if self.vectors.dtype == "fp16" else largest < np.inf
             good[start : start + _WINDOW] = fits
             if scale := self.vectors.scale:
                 _warn(rows, CLIPPED, largest[fits] > scale * (stored.INT8_LIMIT + 0.5))
-            parts.append(stored.as_stored(floats[fits], self.vectors))
+            parts.append(stored.as_stored(floats if fits.all() else floats[fits], self.vectors))
         cause = f"its vector has numbers that are not finite in {self.vectors.dtype}"
         fix = "Check the model's weights, or use --normalize or another --dtype."
         rows = rows.reject(((int(index), cause) for index in np.flatnonzero(~good)), fix)
@@ -60,7 +62,8 @@ class Embed:
         if stored.COLUMN in rows.table.column_names:
             _warn(rows, f"rows whose own {stored.COLUMN!r} column was replaced", good)
             rows = rows.with_table(rows.table.drop_columns(stored.COLUMN))
-        return rows.with_column(stored.COLUMN, stored.to_column(np.concatenate(parts)))
+        vectors = np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return rows.with_column(stored.COLUMN, stored.to_column(vectors))
 
     def _floats(self, ids: Ids, rows: Rows) -> NDArray[Any]:
         events = rows.ledger.events
