@@ -109,7 +109,7 @@ def test_vectors(format, shop, tmp_path):
     for number, options in enumerate(choices):
         out = shop.make(tmp_path / str(number), "embed", source, format=format, **options)
         checks = assert_clean(out, html=tmp_path / "page.html")
-        assert checks["vector-size"].examined == manifest(out)["counts"]["rows"]
+        assert checks["vectors-shape"].examined == manifest(out)["counts"]["rows"]
 
 
 @pytest.mark.parametrize("format", ["megatron", "nanotron", "llmc", "mds"])

@@ -1,12 +1,18 @@
 """What `verify` takes each path for, and flags that cannot apply to it."""
 
 import json
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 
 import dataprep_kit
 from damaging import alarms, assert_caught, flip, shop, verified
+from dataprep_kit import verifying
+from dataprep_kit.verifying.deep.checks import ROWS
+from dataprep_kit.verifying.outputs.tally import CHECKS
+from dataprep_kit.verifying.raw.syntax import COLUMN_RULES, DATASET_RULES
 from support import cli, jsonl, manifest, refusal, write
 
 __all__ = ["shop"]
@@ -96,3 +102,30 @@ def test_rules_are_kept_by_the_rows_of_an_output(shop, tmp_path):
     (out / "part-000000.parquet").unlink()
     result = verified(out, rules=tmp_path / "rules.yaml")
     assert not result.ok and "the rules" in result.not_checked[-1]
+
+
+def test_a_flag_that_no_manifest_answers_is_refused(shop, out, tmp_path):
+    table = shop.make(tmp_path / "table", "convert")
+    rules = write(tmp_path / "rules.yaml", "version: 1\nrows: {min: 1}")
+    assert "names no model" in refusal(verified, out, table, exit_code=2, model="any")
+    for options in ({}, {"rules": rules}):
+        cause = refusal(verified, table, exit_code=2, tokenizer="any", **options)
+        assert "names no tokenizer" in cause
+    assert "names no tokenizer" in verified(out, table, tokenizer=shop.bos).not_checked[-1]
+
+
+def test_damage_does_not_hide_a_mistake_in_the_rules(out, tmp_path):
+    (out / "train/part-000000.bin").unlink()
+    rules = write(tmp_path / "rules.yaml", "version: 1\ncolumnz: {}")
+    assert "columnz" in refusal(verified, out, exit_code=2, rules=rules)
+    assert "exists" in refusal(verified, out, exit_code=2, draft_rules=rules)
+
+
+def test_every_check_is_documented():
+    root = Path(__file__).parents[2]
+    pages = "".join((root / f"docs/{n}.md").read_text() for n in ("verify", "verify-deep", "rules"))
+    code = "".join(p.read_text() for p in Path(verifying.__file__).parent.rglob("*.py"))
+    spelled = re.findall(r'\bCheck\(\s*"([^"]+)"', code)
+    assert "column-limit" in spelled
+    names = [*CHECKS, *COLUMN_RULES, *DATASET_RULES, *spelled, ROWS, "same-tokenizer", "same-model"]
+    assert [name for name in names if f"`{name}`" not in pages] == []

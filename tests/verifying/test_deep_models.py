@@ -2,12 +2,20 @@
 
 import shutil
 
+import numpy as np
 import pytest
+from msgspec.structs import replace
 
 import dataprep_kit
 from dataprep_kit.caching.model import Model
 from dataprep_kit.caching.padding import Padding
+from dataprep_kit.embedding import devices
 from dataprep_kit.embedding.embedder import Embedder
+from dataprep_kit.embedding.reference import plan_of
+from dataprep_kit.embedding.stored import as_floats, as_stored
+from dataprep_kit.executors.base import InProcess
+from dataprep_kit.output.manifest import read_manifest
+from dataprep_kit.verifying.deep.vectors import ExpectedVectors
 from deep_checks import (
     assert_right,
     chat_tokenizer,
@@ -18,7 +26,8 @@ from deep_checks import (
     origin,
     tiny_model,
 )
-from support import documents, jsonl, write
+from ruling import checked, not_passed
+from support import documents, jsonl, refusal, write
 
 TEXTS = documents(30, words=10)
 
@@ -159,3 +168,52 @@ def test_keys_of_another_row(cache):
         output = cache()
     (finding,) = deep(output)["derived-rows"].findings
     assert finding.cause.startswith("column 'cache_keys' is ") and finding.place.line == 2
+
+
+@pytest.mark.parametrize("dtype", ["fp32", "bits"])
+def test_vectors_of_a_model_that_gives_all_texts_a_high_cosine(embed, dtype):
+    vectors = replace(read_manifest(str(embed())).vectors, dimensions=384, precision="int8")
+    vectors, random, slots = replace(vectors, dtype=dtype), np.random.default_rng(0), np.arange(40)
+    right = random.normal(size=384) + 0.4 * random.normal(size=(80, 384))  # cosines of 0.86
+    right[1] = right[0]
+    right[2] = right[0] + 0.01 * random.normal(size=384)
+    noisy = right + 0.05 * random.normal(size=right.shape)
+    expected = ExpectedVectors(vectors, len(slots))
+    expected.put(slots, right[slots])
+
+    def faults(floats):
+        return expected.differ(slots, as_floats(as_stored(floats, vectors), vectors))
+
+    assert not faults(noisy[slots]).any()
+    assert faults(np.roll(noisy[slots], 3, axis=0)).all()
+    assert faults(np.tile(noisy.mean(axis=0), (40, 1))).all()
+    assert faults(noisy[40:]).mean() > 0.5  # those of rows that are not in the sample
+
+
+def test_the_model_is_placed_as_for_embed(embed, cache, model, monkeypatch):
+    reserved = []
+    monkeypatch.setattr(InProcess, "reserve", lambda _, memory: reserved.append(memory))
+    monkeypatch.setattr(devices, "count_gpus", lambda: 0)
+    for make in (embed, cache):
+        output = make(model=model, overwrite=True, limit=3)
+        reserved.clear()
+        assert_right(output, device="auto")
+        assert reserved
+        assert "finds no GPU" in refusal(deep, output, device="cuda", exit_code=2)
+
+
+def test_rules_on_the_rows_beside_npy_shards(embed, tmp_path):
+    output = embed(format="npy", split="a=0.5,b=0.5")
+    rules = "columns: {id: {range: {max: 29}}}\nno_leakage: {between: [a, b]}"
+    checks = checked(tmp_path, output, rules)
+    assert list(not_passed(checks)) == ["range(id)"] and checks["range(id)"].faults == 2
+
+
+def test_a_plan_takes_no_code_and_no_bad_value_from_a_manifest(embed, model):
+    manifest = read_manifest(str(embed(limit=3)))
+    manifest.options.update(stage=["any.py:run"], input_format="any.py:read", cache="/any")
+    options = plan_of(manifest, str(model), None).options
+    assert (options.stage, options.input_format, options.cache) == (None, None, None)
+    assert options.max_length == 24
+    manifest.options["max_length"] = -1
+    assert "max-length" in refusal(plan_of, manifest, str(model), None, exit_code=2)

@@ -1,12 +1,15 @@
 """Inputs and outputs on S3."""
 
+import pytest
+
 import dataprep_kit
 import s3
+from dataprep_kit.storage.s3 import S3Store
 from deep_checks import assert_right, deep, miswriting, origin
 from support import documents, jsonl
 
 
-def test_packed_and_shuffled_shards_on_s3(small_tokenizer, monkeypatch):
+def test_packed_and_shuffled_shards_on_s3(small_tokenizer, monkeypatch, tmp_path):
     def change(rows):
         rows[2]["input_ids"][7] += 1
 
@@ -35,3 +38,12 @@ def test_packed_and_shuffled_shards_on_s3(small_tokenizer, monkeypatch):
         changed = server.put(f"{root}/in/1.jsonl", jsonl(texts[1::4]).replace(b"fox", b"fax"))
         (finding,) = origin(f"{root}/right")[0]["inputs-unchanged"].findings
         assert (finding.place.file, finding.cause) == (changed, "has changed")
+
+        # Another bucket, or any from a local output, is asked only under --deep or --source.
+        dataprep_kit.tokenize(f"{root}/in", local := tmp_path / "out", **options)
+        with monkeypatch.context() as patch:
+            patch.setattr(S3Store, "info", lambda *_: pytest.fail("the store was contacted"))
+            checks, (line,) = origin(local)
+        assert not checks and f"only --deep follows its record to '{root}/in'" in line
+        assert origin(local, source=f"{root}/in")[0]["inputs-unchanged"].status == "passed"
+        assert_right(local)

@@ -111,3 +111,16 @@ def test_the_splits_of_an_output_and_one_that_is_not_there(tmp_path):
     assert statuses == ["passed", "failed", "failed"]
     assert "'tset' has no row" in checks["no-leakage#3"].findings[0].cause
     assert lines(checks["no-leakage#3"])[0] == 5
+
+
+def test_rows_of_no_listed_split_are_reported(tmp_path):
+    for name, text in {"train-0": "a", "train2": "leak", "test": "leak"}.items():
+        write(tmp_path / f"in/{name}.jsonl", jsonl([{"text": text, "part": name}]))
+    rules = """version: 1
+no_leakage:
+  - between: [train, test]
+  - {between: [train-0, test], split_column: part}"""
+    result = dataprep_kit.verify(tmp_path / "in", rules=write(tmp_path / "r", rules), workers=0)
+    by_name, by_column = result.not_checked
+    assert by_name.startswith("no-leakage: 1 row in files") and "train2.jsonl" in by_name
+    assert by_column.startswith("no-leakage#2: 1 row whose 'part' is none of")

@@ -46,7 +46,8 @@ class VerifyOptions(ReadOptions, WorkerOptions):
         _checks("The stages that made it, which --deep may run.", metavar="MODULE:FUNCTION"),
     ] = None
     device: Annotated[
-        str | None, _checks("Where --deep runs a model: cpu, cuda, ...", metavar="DEVICE")
+        str | None,
+        _checks("Where --deep runs a model, as for embed. Default: cpu.", metavar="DEVICE"),
     ] = None
     rules: Annotated[PathLike | None, _checks("Rules that the rows must keep.", metavar="FILE")] = (
         None

@@ -32,7 +32,7 @@ class Check:
     examined: int = 0
     total: int | None = None  # set when only a sample was examined
     faults: int = 0
-    allowed: int = 0  # faults that are tolerated
+    tolerated: int = 0  # this many faults still pass
     findings: list[Finding] = field(default_factory=list)
     note: str = ""
     status: Status = "passed"
@@ -53,7 +53,7 @@ class Check:
             cause = f"met no {self.unit} to check"
             self.findings.append(Finding(cause, "Check the path and the rule.", Place(self.path)))
             self.status = "failed"
-        elif self.faults > self.allowed:
+        elif self.faults > self.tolerated:
             self.status = "failed" if self.severity == "error" else "warning"
 
 

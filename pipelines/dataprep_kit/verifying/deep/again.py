@@ -12,8 +12,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from math import ceil
+from typing import Any
 
 from dataprep_kit.caching.row_index import store_path
+from dataprep_kit.embedding.placing import place
 from dataprep_kit.embedding.spec import unload
 from dataprep_kit.embedding.stored import END_COLUMN, START_COLUMN
 from dataprep_kit.errors import DataprepError, Place
@@ -91,7 +93,10 @@ class Again:
         survey = Survey(job if measured else _cheap(job), self.remaker.sources, self.executor)
         self.executor.check_reach({source.path: source.size for source in survey.sources}, None)
         survey.run(self.progress)
-        job, shape = self._exact(job), Shape.of(subject.manifest, job, survey.schema)
+        job, shape = (
+            self._exact(job, len(survey.stretches)),
+            Shape.of(subject.manifest, job, survey.schema),
+        )
         rows = Check(ROWS, subject.label, "row")
         count = Check("derived-row-count", subject.label, "row")
         total = 0
@@ -110,23 +115,40 @@ class Again:
         count.examined = max(count.examined, 1)
         return [count, rows] if total or rows.faults else [count]
 
-    def _exact(self, job: Job) -> Job:
+    def _exact(self, job: Job, tasks: int) -> Job:
         """With the reference in place of anything faster, and nothing that writes."""
-        subject, device = self.remaker.subject, self.remaker.given.device or "cpu"
+        subject = self.remaker.subject
+        device, threads = self._place(job, tasks)
 
         def exact(stage: Stage) -> Stage:
             if isinstance(stage, Tokenize):
                 return replace(stage, engine=Reference.name)
+            if isinstance(stage, Embed):
+                return replace(stage, model=replace(stage.model, device=device, threads=threads))
             if isinstance(stage, Fill):
                 if is_url(subject.folder):
                     fix = "Copy it to a local folder, with its store."
                     raise Unavailable("a cache's entries cannot be read at a URL", fix)
-                return CompareEntries(stage, store_path(subject.folder, subject.manifest), device)
+                model = stage.model and replace(stage.model, device=device, threads=threads)
+                store = store_path(subject.folder, subject.manifest)
+                return CompareEntries(replace(stage, model=model), store)
             if isinstance(stage, Select) and subject.manifest.command == "cache":
                 return replace(stage, made=(*stage.made, FAULT_COLUMN))
             return stage
 
         return replace(job, stages=tuple(map(exact, job.stages)))
+
+    def _place(self, job: Job, tasks: int) -> tuple[str, int]:
+        """After the survey, which needs no model and so may use every worker."""
+        models: list[Any] = [s.model.model for s in job.stages if isinstance(s, Embed)]
+        models += [s.model for s in job.stages if isinstance(s, Fill) and s.model]
+        if not models:
+            return "cpu", 1
+        # A cache may have several, and each worker loads them all.
+        weights = tuple(file for model in models for file in model.files.weights)
+        together = replace(models[0], files=replace(models[0].files, weights=weights))
+        given = self.remaker.given
+        return place(given.device or "cpu", together, tasks or 1, given.resources(), self.executor)
 
     def _splits(self, job: Job) -> Iterator[tuple[int, str, list[StoredShard]]]:
         subject = self.remaker.subject

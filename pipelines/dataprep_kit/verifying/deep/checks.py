@@ -40,7 +40,7 @@ def check_origin(
             else:
                 result.not_checked.append(outcome)
     try:
-        sources = subject.sources(paths(options.source or ()))
+        sources = subject.sources(paths(options.source or ()), any_host=options.deep)
         inputs, sources = check_inputs(
             subject, sources, lambda: _reading(subject, options), executor
         )

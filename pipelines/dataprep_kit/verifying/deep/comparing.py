@@ -176,7 +176,7 @@ class Comparison:
             for at in np.flatnonzero(odd)[: FINDINGS_KEPT - len(self.odd_vectors)]:
                 cause = self._vectors.describe(slots[at], marks.vectors[at])
                 owner = self._vectors.owner(marks.vectors[at])
-                other = None if owner is None else int(self._chosen[owner])
+                other = None if owner is None or owner == slots[at] else int(self._chosen[owner])
                 self.odd_vectors.append((shard, int(places[at]), cause, other))
         self.compared += len(places)
         self.differing += int(wrong.sum())

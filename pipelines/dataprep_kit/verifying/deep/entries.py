@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -26,6 +27,7 @@ _TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
 _TEXTS_AT_ONCE = 256
 
 loaded_model = lru_cache(maxsize=4)(Model)
+_model_in_use = threading.Lock()  # the worker of a GPU runs several calls at once
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,6 @@ class CompareEntries:
 
     fill: Fill
     store: str
-    device: str
 
     def load(self) -> Transform:
         return self._compare
@@ -66,10 +67,10 @@ class CompareEntries:
         ids, masks, cut = fill.padding.apply(tokens.values.to_numpy(), tokens.offsets.to_numpy())
         entries = [dict(zip((IDS, MASK, TRUNCATED), row)) for row in zip(ids, masks, cut)]
         if spec := fill.model:
-            spec = replace(
-                spec, outputs=replace(spec.outputs, precision="fp32"), device=self.device
-            )
-            for entry, results in zip(entries, loaded_model(spec)(list(zip(ids, masks)))):
+            spec = replace(spec, outputs=replace(spec.outputs, precision="fp32"))
+            with _model_in_use:
+                computed = loaded_model(spec)(list(zip(ids, masks)))
+            for entry, results in zip(entries, computed):
                 entry.update(results)
         return entries
 

@@ -7,8 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import msgspec
-
 from dataprep_kit.chat import options as chat_options
 from dataprep_kit.chat.files import find_templates
 from dataprep_kit.commands import cache_choices
@@ -162,7 +160,7 @@ class Remaker:
             options = recorded_options(EmbedOptions, manifest, **settled)
             reading = pipeline_of(options).request.reading
             reading = replace(reading, all_columns=reading.all_columns or not options.columns)
-            return reading, lambda: _ReferenceEmbedder(manifest, options, self.given.device)
+            return reading, lambda: _ReferenceEmbedder(manifest, options)
         if manifest.command == "convert":
             return self._convert(recorded_options(ConvertOptions, manifest, **settled))
         raise Unavailable(f"this version has no command {manifest.command!r}", "Upgrade dataprep.")
@@ -191,16 +189,9 @@ class Remaker:
 class _ReferenceEmbedder(JobMaker):
     manifest: Manifest
     options: EmbedOptions
-    device: str | None
 
     def job(self, options: Mapping[str, Any], executor: Executor, workspace: Workspace) -> Job:
-        given = self.options
-        allowed = {**options, "stage": given.stage, "input_format": given.input_format}
-        manifest = msgspec.structs.replace(
-            self.manifest, options=allowed | {"format": given.format}
-        )
-        device = self.device or "cpu"
-        return reference_job(manifest, str(given.model), given.revision, device, executor.memory)
+        return reference_job(self.manifest, self.options, executor.memory)
 
 
 def _listed(value: str | list[str]) -> list[str]:

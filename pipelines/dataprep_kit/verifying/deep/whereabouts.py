@@ -13,6 +13,7 @@ from dataprep_kit.output.origin import Origin, read_origin
 from dataprep_kit.reading.sources import STDIN, Source, find_inputs
 from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.units import listed
+from dataprep_kit.urls import without_secrets
 
 GIVE_SOURCE = "Name the inputs with --source."
 
@@ -83,8 +84,8 @@ class Subject:
         found = [(name and next(iter(self.locate([name])), None), name) for name in names]
         return [path or name or "" for path, name in found if path or not must_exist]
 
-    def sources(self, given: Sequence[str]) -> list[Source]:
-        """The input files as they are now."""
+    def sources(self, given: Sequence[str], any_host: bool) -> list[Source]:
+        """The input files as they are now. Only with `any_host` may the output choose a host."""
         read_any = bool(self.manifest.options.get("input_format"))
         if given:
             sources = find_inputs(list(map(absolute, given)), self.folder, read_any).sources
@@ -95,6 +96,9 @@ class Subject:
             raise Unavailable("it was made from a pipe", "Name the same data with --source.")
         if self.origin is None:
             raise Unavailable("it has no record of where its inputs were", GIVE_SOURCE)
+        if not any_host and (far := list(filter(self._is_elsewhere, self.origin.inputs))):
+            cause = f"only --deep follows its record to {listed(map(without_secrets, far), 3)}"
+            raise Unavailable(cause, "Add that, or name the inputs with --source.")
         try:
             if not (found := self.locate(self.origin.inputs)):
                 raise Unavailable(f"{listed(self.origin.inputs, 3)} cannot be found", GIVE_SOURCE)
@@ -106,6 +110,10 @@ class Subject:
         except (OSError, ValueError) as error:
             raise Unavailable(f"its inputs cannot be read ({error})", GIVE_SOURCE) from None
         return [source for source in sources if not source.once]
+
+    def _is_elsewhere(self, path: str) -> bool:
+        """Whether it is a URL outside the output's scheme and bucket. `::` chains on another."""
+        return is_url(path) and ("::" in path or path.split("/")[:3] != self.folder.split("/")[:3])
 
 
 def absolute(path: str) -> str:

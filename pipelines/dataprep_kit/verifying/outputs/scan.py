@@ -84,10 +84,10 @@ class Scan:
         return self.shard.samples - len(self.seen.samples)
 
     def check_columns(self, names: list[str], path: str = "") -> None:
-        self.seen.tally["columns"].examined = 1
+        self.seen.tally["columns-match"].examined = 1
         if set(names) != set(wanted := self.shard.expected.columns):
             cause = f"has the columns {listed(names)}, but its manifest says {listed(wanted)}"
-            raise Damage("columns", cause, path or self.shard.path)
+            raise Damage("columns-match", cause, path or self.shard.path)
 
 
 def check_shard(shard: Shard) -> Seen:

@@ -36,7 +36,7 @@ def check_column(scan: Scan, table: pa.Table) -> None:
     path, tally, width = scan.shard.path, scan.seen.tally, stored.width(_vectors(scan))
     kind = table[stored.COLUMN].type if stored.COLUMN in table.column_names else pa.null()
     if not is_list(kind):
-        raise Damage("columns", f"column {stored.COLUMN!r} does not hold vectors", path)
+        raise Damage("columns-match", f"column {stored.COLUMN!r} does not hold vectors", path)
     if kind.value_type != pa.from_numpy_dtype(np.dtype(stored.NUMPY_TYPES[_vectors(scan).dtype])):
         raise _wrong_type(scan, kind.value_type)
     column, rows = table[stored.COLUMN].combine_chunks(), scan.seen.rows + np.arange(len(table))
@@ -44,8 +44,8 @@ def check_column(scan: Scan, table: pa.Table) -> None:
     tally["vectors-aligned"].examined = 1
     _fault(scan, "vectors-aligned", rows[~present], lambda n: "the row has no vector")
     wrong = present & (lengths != width)
-    tally.count("vector-size", present.sum())
-    _fault(scan, "vector-size", rows[wrong], lambda n: _wrong_size(lengths[wrong][n], width))
+    tally.count("vectors-shape", present.sum())
+    _fault(scan, "vectors-shape", rows[wrong], lambda n: _wrong_size(lengths[wrong][n], width))
     if not (good := present & ~wrong).all():
         column = column.filter(pa.array(good))
     values = column.flatten().to_numpy(zero_copy_only=False)  # a null becomes NaN
@@ -53,11 +53,11 @@ def check_column(scan: Scan, table: pa.Table) -> None:
 
 
 def check_matrix(scan: Scan, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-    scan.seen.tally.count("vector-size", shape[0])
+    scan.seen.tally.count("vectors-shape", shape[0])
     if dtype.str != stored.NUMPY_TYPES[_vectors(scan).dtype]:
         raise _wrong_type(scan, dtype)
     if shape[1] != (width := stored.width(_vectors(scan))):
-        raise Damage("vector-size", _wrong_size(shape[1], width), scan.shard.path)
+        raise Damage("vectors-shape", _wrong_size(shape[1], width), scan.shard.path)
 
 
 def _wrong_size(found: int, width: int) -> str:
@@ -66,7 +66,7 @@ def _wrong_size(found: int, width: int) -> str:
 
 def _wrong_type(scan: Scan, kind: object) -> Damage:
     cause = f"its vectors are {kind}, but its manifest says {_vectors(scan).dtype}"
-    return Damage("vector-size", cause, scan.shard.path)
+    return Damage("vectors-shape", cause, scan.shard.path)
 
 
 def check_values(scan: Scan, values: Numbers, rows: Numbers) -> None:

@@ -6,6 +6,7 @@ import os
 import tempfile
 from contextlib import closing
 from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from dataprep_kit.commands.reading import read_settings
@@ -17,10 +18,10 @@ from dataprep_kit.reading.sources import Inputs, Source, find_inputs
 from dataprep_kit.stages.tokenize import EngineMismatch
 from dataprep_kit.units import MB, counted, listed
 from dataprep_kit.urls import without_secrets
-from dataprep_kit.verifying.raw.draft import draft_rules, refuse_to_overwrite
+from dataprep_kit.verifying.raw.draft import draft_rules
 from dataprep_kit.verifying.raw.judging import Judging
 from dataprep_kit.verifying.raw.profile import Glimpse
-from dataprep_kit.verifying.raw.rule_file import load_rules
+from dataprep_kit.verifying.raw.rule_file import RuleFile, load_rules
 from dataprep_kit.verifying.raw.scan import Scanned, Scanner
 from dataprep_kit.verifying.raw.spill import Spills
 from dataprep_kit.verifying.raw.token_lengths import tokenizer_for
@@ -34,17 +35,19 @@ _PATHS_NAMED = 3
 
 
 def check_raw(
-    paths: list[str], options: VerifyOptions, executor: Executor, result: Verification
+    paths: dict[str, list[str]],
+    rules: RuleFile | None,
+    options: VerifyOptions,
+    executor: Executor,
+    result: Verification,
 ) -> None:
-    """The paths are one dataset, as they would be for `convert`."""
-    settings, label = read_settings(options), _label(paths)
-    inputs = find_inputs(paths, None, bool(settings.input_format))
+    """One dataset, as for `convert`. Each path comes with the inputs that hold its rows."""
+    settings, label = read_settings(options), _label(list(paths))
+    inputs = find_inputs(list(chain(*paths.values())), None, bool(settings.input_format))
     # Workers start while the driver loads its own libraries.
     executor.warm(1 + sum(source.size for source in inputs.sources) // settings.piece_size)
-    rules = load_rules(None if options.rules is None else os.fspath(options.rules))
+    rules = rules or load_rules(None)
     draft = None if options.draft_rules is None else os.fspath(options.draft_rules)
-    if draft is not None:
-        refuse_to_overwrite(draft)
     flag = None if options.tokenizer is None else os.fspath(options.tokenizer)
     with (
         tempfile.TemporaryDirectory(prefix="dataprep-") as scratch,
@@ -78,7 +81,7 @@ def check_raw(
             if not drafted.faults:
                 draft_rules(draft, judging.census, sources, scanner, Spills(scratch))
     result.checks += checks
-    result.not_checked += _passed_over(inputs, scanned)
+    result.not_checked += _passed_over(inputs, scanned) + judging.not_checked()
     result.files += len(sources)
     result.bytes += size
     result.rows += judging.census.rows

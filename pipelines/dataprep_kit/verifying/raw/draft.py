@@ -36,7 +36,7 @@ _RARE_COLUMN = 0.01  # more data of the same kind may lack it altogether
 _WARNING = "severity: warning"
 
 
-def refuse_to_overwrite(path: str) -> None:
+def check_place(path: str) -> None:
     if writable_store(path).info(path):
         fix = "Remove it, or give --draft-rules another name."
         raise DataprepError("exists, and a draft never replaces a file", fix, Place(path))
@@ -141,7 +141,7 @@ def _escape(character: str) -> str:
 
 
 def _write(path: str, text: str) -> None:
-    refuse_to_overwrite(path)
+    check_place(path)
     store, folder = writable_store(path), os.path.dirname(path) or "."
     store.make_folder(folder)
     with store.create(path, folder, durable=True) as file:

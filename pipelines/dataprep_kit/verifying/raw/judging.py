@@ -58,6 +58,10 @@ class Judging:
             yield self._columns_present(named)
         yield from (verdict() for verdict in self._verdicts)
 
+    def not_checked(self) -> list[str]:
+        leakages = (each for each in self.collectors if isinstance(each, Leakage))
+        return [line for leakage in leakages for line in leakage.not_checked()]
+
     def _start(self, rule: Rule) -> Callable[[], Check]:
         def of(faults: Callable[[], Faults], unit: str) -> Callable[[], Check]:
             return lambda: faults().as_check(rule, self._path, unit, self._scanner)
@@ -102,7 +106,7 @@ class Judging:
             bound, side = (low, "fewer") if rows < low else (high, "more")
             cause = f"the data has {counted(rows, 'row')}, {side} than {bound:,}"
             check.fault(Finding(cause, "", rule.place), abs(rows - bound))
-            check.allowed = rule.allowed(bound)
+            check.tolerated = rule.tolerated(bound)
         return check
 
     def _named_columns(self) -> dict[str, Place | None]:

@@ -9,14 +9,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from dataprep_kit.errors import DataprepError, bad_data
 from dataprep_kit.lazy import np
 from dataprep_kit.reading.sources import Source, find_inputs
 from dataprep_kit.storage import store_for
 from dataprep_kit.tables.rows import LINE_BITS
-from dataprep_kit.units import counted
+from dataprep_kit.units import counted, listed
 from dataprep_kit.verifying.raw.faults import Fault, Faults, RowByRow, bad_records
 from dataprep_kit.verifying.raw.hashes import Hashes, mixed, value_hashes
 from dataprep_kit.verifying.raw.ngrams import ngram_hashes
@@ -62,6 +62,12 @@ def _split_of(source: Source, splits: Sequence[str]) -> int:
     return _NO_SPLIT
 
 
+class _Hashed(NamedTuple):
+    rows: NDArray[np.int64]  # of each split
+    strays: int  # rows of no split
+    entries: Entries  # whose low byte is their split
+
+
 @dataclass(frozen=True)
 class _Hasher:
     column: str
@@ -71,8 +77,7 @@ class _Hasher:
     held_out: frozenset[str] = frozenset()  # the evaluation set's files, when there are no splits
     wanted: Hashes | None = None  # the filter, once the held-out rows are read
 
-    def __call__(self, chunk: Chunk) -> tuple[NDArray[np.int64], Entries]:
-        """How many rows each split has, and entries whose low byte is their split."""
+    def __call__(self, chunk: Chunk) -> _Hashed:
         splits = self._splits(chunk)
         chosen = splits > 0 if self.wanted is None else splits == 0
         counted_rows, found = np.zeros(len(chunk), bool), [np.zeros((0, 3), np.uint64)]
@@ -87,7 +92,8 @@ class _Hasher:
                     high, low, owners = high[likely], low[likely], owners[likely]
                 low = low * np.uint64(MOST_SPLITS) + splits[at[owners]].astype(np.uint64)
                 found.append(entries_of(high, low, values.origins[owners]))
-        return np.bincount(splits[counted_rows], minlength=MOST_SPLITS), np.concatenate(found)
+        rows = np.bincount(splits[counted_rows], minlength=MOST_SPLITS)
+        return _Hashed(rows, int((splits == _NO_SPLIT).sum()), np.concatenate(found))
 
     def _hashes(self, values: Values) -> Iterator[tuple[Hashes, Hashes, NDArray[np.intp]]]:
         if self.ngram is None:
@@ -128,6 +134,8 @@ class Leakage:
         self._spill = Spill(spills, _thinned)
         self._filter = np.zeros(_FILTER_WORDS, np.uint64)
         self._rows = np.zeros(MOST_SPLITS, np.int64)
+        self._stray_rows = 0
+        self._stray_files: list[str] = []
         settings = rule.settings
         self._splits: tuple[str, ...] = settings.get("between", ())
         self._column: str = settings.get("column", "text")
@@ -139,6 +147,9 @@ class Leakage:
         own = self.probe
         if self._splits:
             held_out = [s for s in sources if own.split_column or _split_of(s, self._splits) > 0]
+            if not own.split_column:
+                strays = (s for s in sources if _split_of(s, self._splits) == _NO_SPLIT)
+                self._stray_files = [source.label for source in strays]
             scanner.run("reading held-out splits", held_out, [self], bulky=True)
         else:
             own = replace(own, held_out=self._read_evaluation_set(sources, scanner))
@@ -167,12 +178,24 @@ class Leakage:
         same = {store_for(s.path).canonical(s.path) for s in files}
         return frozenset(s.path for s in sources if store_for(s.path).canonical(s.path) in same)
 
-    def add(self, part: tuple[NDArray[np.int64], Entries], shift: Shift) -> None:
-        rows, entries = part
+    def add(self, part: _Hashed, shift: Shift) -> None:
+        rows, strays, entries = part
         self._rows += rows
         if self.probe.wanted is None:
             np.bitwise_or.at(self._filter, *_slots(entries[:, HIGH], _FILTER_WORDS))
+        else:
+            self._stray_rows += strays
         self._spill.add(entries_of(entries[:, HIGH], entries[:, LOW], shift(origins_in(entries))))
+
+    def not_checked(self) -> list[str]:
+        if not self._stray_rows:
+            return []
+        rows, splits = counted(self._stray_rows, "row"), listed(self._splits)
+        if self._stray_files:
+            why = f"in files that are named for none of {splits}: {listed(self._stray_files)}"
+        else:
+            why = f"whose {self.probe.split_column!r} is none of {splits}"
+        return [f"{self._rule.name}: {rows} {why}"]
 
     def finish(self, path: str, scanner: Scanner) -> Check:
         names = [f"the split {name!r}" for name in self._splits] or [

@@ -40,9 +40,10 @@ class Rule:
         return self.kind.replace("_", "-") + column + f"#{self.number}" * (self.number > 1)
 
     def check(self, path: str, unit: str, examined: int) -> Check:
-        return Check(self.name, path, unit, self.severity, examined, allowed=self.allowed(examined))
+        tolerated = self.tolerated(examined)
+        return Check(self.name, path, unit, self.severity, examined, tolerated=tolerated)
 
-    def allowed(self, of: int) -> int:
+    def tolerated(self, of: int) -> int:
         return self.tolerance if isinstance(self.tolerance, int) else int(self.tolerance * of)
 
     def beside(self, path: str) -> str:

@@ -24,7 +24,8 @@ def extent(check: Check) -> str:
         parts = [f"{check.examined:,} of {counted(check.total, check.unit)}"]
     if check.faults:
         parts.append(
-            counted(check.faults, "fault") + f", {check.allowed:,} allowed" * bool(check.allowed)
+            counted(check.faults, "fault")
+            + f", {check.tolerated:,} tolerated" * bool(check.tolerated)
         )
     return "; ".join(filter(None, [*parts, check.note]))
 

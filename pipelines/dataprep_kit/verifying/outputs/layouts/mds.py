@@ -133,7 +133,9 @@ class _Samples:
             for value in values
         ]
         if not all(type(array) is np.ndarray and array.dtype.kind in "iu" for array in arrays):
-            raise Damage("columns", f"column {name!r} does not hold integers", self._scan.path())
+            raise Damage(
+                "columns-match", f"column {name!r} does not hold integers", self._scan.path()
+            )
         joined = np.concatenate(arrays, axis=None, dtype=np.int64, casting="unsafe")
         return Lists.of(joined, [array.size for array in arrays])
 

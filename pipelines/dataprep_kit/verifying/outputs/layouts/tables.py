@@ -132,7 +132,7 @@ def _lists(scan: Scan, table: pa.Table, name: str) -> Lists:
         values = lists.flatten()
         if pa.types.is_integer(values.type) and not lists.null_count + values.null_count:
             return Lists.of(values.to_numpy(), list_lengths(lists))
-    raise Damage("columns", f"column {name!r} does not hold lists of integers", scan.path())
+    raise Damage("columns-match", f"column {name!r} does not hold lists of integers", scan.path())
 
 
 def _check_entries(scan: Scan) -> None:
@@ -146,5 +146,5 @@ def _check_entries(scan: Scan) -> None:
         for file, cause in check.problems([name]):
             tally.fault("cache-entries", cause, file)
     except (ValueError, TypeError):
-        raise Damage("columns", "its keys are not lists of hex digits", scan.path()) from None
+        raise Damage("columns-match", "its keys are not lists of hex digits", scan.path()) from None
     tally.count("cache-entries", check.entries)
