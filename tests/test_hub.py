@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import random
+import re
 import shutil
 import sys
 
@@ -68,7 +69,8 @@ def run(hub, tmp_path):
         result = cli(*arguments, env=base | variables, cwd=tmp_path)
         assert TOKEN not in result.stdout + result.stderr
         if fails is None:
-            assert (result.returncode, result.stderr) == (0, "")
+            said = re.sub(r"(?m)^\w+: \d+% of .*", "", result.stderr)  # progress, on a busy machine
+            assert (result.returncode, said.strip()) == (0, "")
         else:
             assert result.returncode == 2 and fails in result.stderr, result.stderr
             assert result.stderr.startswith("error: ") and result.stderr.count("\n") == 1

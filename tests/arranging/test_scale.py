@@ -1,12 +1,14 @@
 """What changes when a job is very large, and what must not."""
 
+import gzip
+
 import pytest
 
 import dataprep_kit
 from dataprep_kit.arranging import packing
 from dataprep_kit.reading import tasks
 from dataprep_kit.reading.sources import Source
-from support import documents, jsonl, manifest, parquet_table, write
+from support import documents, jsonl, manifest, parquet_table, snapshot, write
 
 TB, MB = 10**12, 10**6
 
@@ -37,3 +39,15 @@ def test_rows_do_not_depend_on_the_size_of_steps(packed_by, tmp_path, small_toke
     assert manifest(tmp_path / "grown")["piece_size"] == 128 * MB
     assert parquet_table(tmp_path / "grown") == parquet_table(tmp_path / "small")
     assert dataprep_kit.verify(tmp_path / "grown", deep=True, workers=0).ok
+
+
+def test_an_input_that_outgrows_its_pieces_gives_a_fresh_runs_bytes(tmp_path, monkeypatch):
+    monkeypatch.setattr(tasks, "MOST_PIECES", 5)
+    options = {"format": "arrow", "workers": 0, "shard_size": "64MB"}
+    for number in range(2):
+        rows = (f"{number} {row} " + "x" * 90_000 for row in range(100))
+        write(tmp_path / f"in/{number}.jsonl.gz", gzip.compress(jsonl(rows), compresslevel=0))
+        dataprep_kit.convert(tmp_path / "in", tmp_path / "grown", **options)
+        assert manifest(tmp_path / "grown")["piece_size"] == 8 * MB << number
+    dataprep_kit.convert(tmp_path / "in", tmp_path / "fresh", **options)
+    assert snapshot(tmp_path / "grown") == snapshot(tmp_path / "fresh")

@@ -7,6 +7,7 @@ from itertools import product
 import pytest
 
 import dataprep_kit
+from damaging import reseal
 from support import jsonl, manifest, parquet_table, read, refusal, snapshot, write
 from token_layouts import FORMATS, Corpus
 
@@ -200,6 +201,7 @@ def test_an_id_outside_the_vocabulary_is_refused(corpus, tmp_path):
     source = shutil.copytree(corpus.tokenized("megatron"), tmp_path / "source")
     with open(source / "part-000000.bin", "r+b") as file:
         file.write(struct.pack("<H", 60_000))
+    reseal(source)
     assert "sequence 1" in refused(source, tmp_path, "webdataset", exit_code=1)
 
 

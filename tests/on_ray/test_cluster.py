@@ -6,6 +6,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +17,9 @@ import s3
 from cluster import ray_cluster
 from support import DATAPREP, cli, documents, jsonl, parquet_table, snapshot, write
 
+# A step of each phase, and the other steps of finding duplicates.
 PHASES = ["scan", "FindDuplicates", "Pack", "Rescatter", "Gather", "join"]
+STEPS = [*PHASES, "ScatterHashes", "DropDuplicates"]
 ARRANGED = ["--dedup", "--seq-len", 64, "--shuffle", "--shards", 7, "--shard-size", "16KB"]
 
 
@@ -73,27 +76,34 @@ def struck(faults):
     return {path.stem for path in faults.glob("*.struck")}
 
 
+def wake_up(faults):
+    for call in faults.glob("*.call"):
+        with suppress(FileNotFoundError):  # a new run cleared its unfinished file away
+            pickle.loads(call.read_bytes())()
+
+
 def tasks(faults):
     return [line.split() for line in (faults / "tasks.log").read_text().splitlines()]
 
 
-@pytest.mark.parametrize("victim", ["worker", "node"])
-def test_a_death_in_each_phase_costs_only_the_running_task(victim, job, on_ray, faults, tmp_path):
+@pytest.mark.parametrize(("victim", "phases"), [("worker", STEPS), ("node", PHASES)])
+def test_a_death_in_each_phase_costs_only_the_running_task(
+    victim, phases, job, on_ray, faults, tmp_path
+):
     arguments, expected = job
-    for phase in PHASES:
+    for phase in phases:
         (faults / phase).write_text(victim)
     result = on_ray(*arguments, "-o", tmp_path / "out", "--json")
     assert result.returncode == 0, result.stderr
-    assert struck(faults) == set(PHASES)
+    assert struck(faults) == set(phases)
     assert snapshot(tmp_path / "out") == expected
     scans = [task for task in tasks(faults) if task[0] == "scan"]
     assert len(scans) <= json.loads(result.stdout)["tasks_run"] + 1
-    # A process, and so its tokenizer, lasts until it is killed.
-    assert len({task[1] for task in tasks(faults)}) <= 2 + 2 * len(PHASES)
+    assert len({pid for _, pid, _ in scans}) <= 3
+    assert {tokenizers_loaded for _, _, tokenizers_loaded in scans} == {"1"}
 
     # The interrupted tasks wake up, after the output is published.
-    for call in faults.glob("*.call"):
-        pickle.loads(call.read_bytes())()
+    wake_up(faults)
     assert snapshot(tmp_path / "out") == expected
     os.utime(Path(arguments[1], "0.jsonl"))
     again = cli(*arguments, "-o", tmp_path / "out", "--json")
@@ -112,8 +122,10 @@ def test_a_driver_killed_in_each_phase_resumes_on_ray_or_locally(
         assert driver.returncode == -9
         assert not (tmp_path / "out" / "_manifest.json").exists()
     assert struck(faults) == set(PHASES)
-    resumed = json.loads(cli(*arguments, "-o", tmp_path / "out", "--json").stdout)
-    assert resumed["tasks_run"] == 0
+    with subprocess.Popen([*command[:-3], "--json"], stdout=subprocess.PIPE) as local:
+        while local.poll() is None:  # the dead drivers' tasks run beside it
+            wake_up(faults)
+        assert json.load(local.stdout)["tasks_run"] == 0
     assert snapshot(tmp_path / "out") == expected
 
 
@@ -124,10 +136,11 @@ def test_a_job_on_s3_survives_a_node(server, on_ray, faults, small_tokenizer, tm
         server.put(f"{folder}/in/{number}.jsonl", data)
     flags = ["--tokenizer", small_tokenizer, "--format", "webdataset", "--seq-len", 65, "--shuffle"]
     flags += ["--rows-per-shard", 100, "--shard-size", "64KB"]
+    (faults / "Pack").write_text("S3")
     (faults / "Gather").write_text("node")
     result = on_ray("tokenize", f"{folder}/in", "-o", f"{folder}/out", *flags)
     assert result.returncode == 0, result.stderr
-    assert struck(faults) == {"Gather"}
+    assert struck(faults) == {"Pack", "Gather"}
     local = ["tokenize", f"{folder}/in", "-o", tmp_path, *flags, "--workers", 1]
     assert cli(*local, env=os.environ | server.environment).returncode == 0
     assert server.snapshot(f"{folder}/out") == snapshot(tmp_path)
@@ -149,10 +162,12 @@ def test_embed_gives_the_local_vectors(on_ray, tmp_path):
     assert np.allclose(made["embedding"], local["embedding"], atol=1e-5)
 
 
-def test_convert_under_ray_job_submit(cluster, environment, tmp_path):
+def test_a_table_under_ray_job_submit_survives_its_workers(cluster, environment, faults, tmp_path):
     rows = [{"text": text, "n": n if n < 900 else 0.5} for n, text in enumerate(documents(1000))]
     source = write(tmp_path / "in.jsonl", jsonl(rows))
-    dataprep_kit.convert(source, tmp_path / "local", shard_size="64KB", workers=0)
+    dataprep_kit.convert(source, tmp_path / "local", shard_size="64KB", shuffle=True, workers=0)
+    for phase in (phases := {"settle", "Shuffle"}):
+        (faults / phase).write_text("worker")
     submit = [
         Path(sys.executable).with_name("ray"),
         "job",
@@ -162,13 +177,14 @@ def test_convert_under_ray_job_submit(cluster, environment, tmp_path):
     ]
     job = [DATAPREP, "convert", source, "-o", tmp_path / "out", "--shard-size", "64KB"]
     result = subprocess.run(
-        [*submit, "--", *job, "--executor", "ray"],
+        [*submit, "--", *job, "--shuffle", "--executor", "ray"],
         env=environment | {"RAY_ADDRESS": cluster.dashboard},
         capture_output=True,
         text=True,
         timeout=300,
     )
     assert result.returncode == 0, result.stdout + result.stderr
+    assert struck(faults) == phases
     assert snapshot(tmp_path / "out") == snapshot(tmp_path / "local")
 
 

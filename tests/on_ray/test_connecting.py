@@ -2,6 +2,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import psutil
 import pytest
@@ -45,13 +46,24 @@ def test_a_private_ray_keeps_to_loopback_and_ends_with_the_command(environment, 
     assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
-def test_a_limit_on_a_private_ray(environment, tmp_path):
+def test_python_that_has_imported_ray_runs_one_job_after_another(environment, tmp_path):
     source = write(tmp_path / "in.jsonl", jsonl(documents(2000)))
-    dataprep_kit.convert(source, tmp_path / "local", limit=500, shard_size="32KB", workers=0)
-    flags = ["--limit", 500, "--shard-size", "32KB", "--executor", "ray"]
-    result = cli("convert", source, "-o", tmp_path / "out", *flags, env=environment)
-    assert result.returncode == 0, result.stderr
-    assert snapshot(tmp_path / "out") == snapshot(tmp_path / "local")
+    write(
+        tmp_path / "where.py",
+        "import ray\n"
+        "def check(table):\n"
+        "    assert not ray.is_initialized() or ray.util.get_node_ip_address() == '127.0.0.1'\n"
+        "    return table\n",
+    )
+    options = {"limit": 500, "shard_size": "32KB", "stage": f"{tmp_path}/where.py:check"}
+    program = f"""
+import ray, dataprep_kit
+dataprep_kit.convert({str(source)!r}, "local", workers=0, **{options})
+for name in "ab":
+    dataprep_kit.convert({str(source)!r}, name, executor="ray", workers=1, **{options})
+"""
+    subprocess.run([sys.executable, "-c", program], env=environment, cwd=tmp_path, check=True)
+    assert snapshot(tmp_path / "a") == snapshot(tmp_path / "b") == snapshot(tmp_path / "local")
 
 
 def test_a_wrong_address_is_refused_at_once(environment, tmp_path):

@@ -167,3 +167,18 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     write(tmp_path / "in.jsonl", jsonl(["a"]))
     dataprep_kit.convert("~/in.jsonl", "~/out", workers=0)
     assert len(parquet_table(tmp_path / "out")) == 1
+
+
+@pytest.mark.parametrize("part", ["", "a"])
+def test_an_output_that_was_changed_is_not_passed_on(part, tmp_path, monkeypatch):
+    source = write(tmp_path / "in.jsonl", jsonl(f"text {n}" for n in range(20)))
+    made = tmp_path / "made"
+    dataprep_kit.convert(source, made, format="jsonl", split="a=0.5,b=0.5", workers=0)
+    with monkeypatch.context() as patch:
+        patch.setattr("dataprep_kit.jobs.input_checksums._digest", None)  # nothing is in doubt
+        dataprep_kit.convert(made / part, tmp_path / "first", workers=0)
+    shard = made / "a/part-000000.jsonl"
+    shard.write_text(shard.read_text().replace("text 1", "TEXT 1"))
+    message = refusal(dataprep_kit.convert, made / part, tmp_path / "second", workers=0)
+    assert f"{shard}: has changed" in message
+    assert dataprep_kit.convert(shard, tmp_path / "third", workers=0).rows

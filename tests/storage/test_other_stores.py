@@ -73,3 +73,14 @@ def test_the_web_takes_no_output():
 )
 def test_names_are_kept_and_secrets_dropped(url, shown):
     assert without_secrets(url) == shown
+
+
+def test_a_folder_in_memory_is_an_input(memory, tmp_path):
+    fsspec.filesystem("memory").pipe(f"{memory}/in/a.jsonl", jsonl(["a", "b"]))
+    assert dataprep_kit.convert(f"{memory}/in", tmp_path, workers=0).rows == 2
+
+
+def test_a_cache_needs_a_local_folder(small_tokenizer, tmp_path):
+    source = write(tmp_path / "in.jsonl", jsonl(["a"]))
+    options = {"tokenizer": small_tokenizer, "exit_code": 2}
+    assert "local folder" in refusal(dataprep_kit.cache, source, "memory://cache", **options)

@@ -12,7 +12,18 @@ import pytest
 
 import dataprep_kit
 from dataprep_kit.jobs import shortcuts
-from support import DATAPREP, cli, documents, jsonl, manifest, refusal, snapshot, write
+from dataprep_kit.jobs.progress import Silent
+from support import (
+    DATAPREP,
+    cli,
+    documents,
+    jsonl,
+    manifest,
+    parquet_table,
+    refusal,
+    snapshot,
+    write,
+)
 
 MANIFEST = "_manifest.json"
 
@@ -35,7 +46,7 @@ def test_tokens_through_a_failing_proxy(server, proxy, folder, corpus, small_tok
     dataprep_kit.tokenize(corpus, f"{folder}/out", workers=2, **options)
     assert len(set(met)) >= 3
     assert server.snapshot(f"{folder}/out") == snapshot(tmp_path / "clean")
-    names = [entry["name"].partition("/in/")[2] for entry in manifest(tmp_path / "clean")["inputs"]]
+    names = [entry["name"] for entry in manifest(tmp_path / "clean")["inputs"]]
     assert names == ["more/what?#1.parquet", "part-2.jsonl", "part-10.jsonl.gz"]
 
 
@@ -106,6 +117,33 @@ def test_an_input_edited_to_the_same_size_is_noticed(server, proxy, folder):
         assert dataprep_kit.convert(folder, output, format="csv", workers=0).status == status
         assert text.encode() in server.get(f"{output}/part-000000.csv")
         assert bool(proxy.sent("get", "a.jsonl")) == (status == "written")
+
+
+def test_an_input_gives_the_same_bytes_on_s3_as_on_a_disk(server, folder, tmp_path):
+    for name in ("a.jsonl", "more/b.jsonl"):
+        server.put(f"{folder}/in/{name}", write(tmp_path / "in" / name, jsonl([name])).read_bytes())
+    for source, name in ((f"{folder}/in", "there"), (tmp_path / "in", "here")):
+        dataprep_kit.convert(source, tmp_path / name, format="webdataset", workers=0)
+    assert snapshot(tmp_path / "there") == snapshot(tmp_path / "here")
+
+
+@pytest.mark.parametrize("rows", [2, 300], ids=["small", "in spans"])
+def test_an_input_that_is_replaced_and_then_restored(server, folder, rows, tmp_path, monkeypatch):
+    """Restoring an object brings its ETag back, so nothing else may be remembered under that."""
+    monkeypatch.setattr(shortcuts, "_LEAST_PAUSE", 0)
+    right = documents(rows)
+    source = server.put(f"{folder}/in.jsonl", jsonl(right))
+
+    class Replacing(Silent):
+        def start(self, label, total):
+            server.put(source, jsonl(text.upper() for text in right))
+
+    options = {"output": tmp_path / "out", "shard_size": "32KB", "workers": 0}
+    message = refusal(dataprep_kit.convert, source, progress=Replacing(), exit_code=2, **options)
+    assert "changed while it was being read" in message
+    server.put(source, jsonl(right))
+    dataprep_kit.convert(source, **options)
+    assert parquet_table(tmp_path / "out")["text"].to_pylist() == right
 
 
 def test_a_failed_run_remembers_what_it_read(server, proxy, folder, monkeypatch):

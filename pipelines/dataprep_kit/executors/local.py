@@ -22,7 +22,7 @@ from dataprep_kit.executors import worker
 from dataprep_kit.executors.base import Assignment, Call, Executor
 
 _ATTEMPTS = 3
-_START = "import sys; sys.path[:] = sys.argv[3:]; from dataprep_kit.executors import worker; worker.main()"
+_START = f"import sys; sys.path[:] = sys.argv[3:]; import {worker.__name__} as w; w.main()"
 # While one call has the GPU, the other reads, tokenizes or writes.
 _LANES_PER_GPU = 2
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,6 +13,7 @@ from dataprep_kit.executors.base import Executor
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.jobs.block_store import BlockStore
 from dataprep_kit.jobs.commit import Commit
+from dataprep_kit.jobs.input_checksums import check_checksums
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.reckoning import Reckoning
 from dataprep_kit.jobs.request import JobMaker, Request
@@ -23,13 +24,13 @@ from dataprep_kit.jobs.shortcuts import Shortcuts
 from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL, STAGED
-from dataprep_kit.reading.sources import Source
+from dataprep_kit.reading.sources import Inputs
 from dataprep_kit.reading.tasks import check_unchanged
 from dataprep_kit.stages import HASH_COLUMN
 from dataprep_kit.units import MB, counted
 
 _REPAIRS = 4
-_MEMORY_PER_GROWTH = 200 * MB
+_MEMORY_PER_GROWTH = 125 * MB
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,19 @@ class Built:
 class Build:
     request: Request
     options: Mapping[str, Any]
-    sources: Sequence[Source]
+    inputs: Inputs
     output: Output
     executor: Executor
     _receipts: set[str] = field(default_factory=set)  # those that a later run may use
 
     def run(self, maker: JobMaker) -> Built:
         blocks, workspace = BlockStore(self.output), self.output.workspace
-        sizes = {source.path: None if source.once else source.size for source in self.sources}
+        sizes = {
+            source.path: None if source.once else source.size for source in self.inputs.sources
+        }
         self.executor.check_reach(sizes, workspace)
-        if (times := self.request.growth(self.sources)) > 1:
+        check_checksums(self.inputs.outputs, self.executor)
+        if (times := self.request.growth(self.inputs.sources)) > 1:
             self.executor.reserve(times * _MEMORY_PER_GROWTH)
         while True:
             job = maker.job(self.options, self.executor, workspace)
@@ -73,15 +77,17 @@ class Build:
         processed: set[str] = set()
 
         def scan(label: str, terms: Terms) -> Scan:
-            self.request.progress.start(label, sum(source.size for source in self.sources))
-            done = Scan(scanning_job(job), self.sources, terms, self.executor, blocks, shortcuts)
+            self.request.progress.start(label, sum(source.size for source in self.inputs.sources))
+            done = Scan(
+                scanning_job(job), self.inputs.sources, terms, self.executor, blocks, shortcuts
+            )
             done.run()
             processed.update(done.reckoning.processed)
             self._receipts.update(receipt.key for receipt in done.reckoning.receipts)
             return done
 
         if job.arrangement and job.keeps_most and self.request.check_disk:
-            check_disk(self.output, expected_size(job, self.sources))
+            check_disk(self.output, expected_size(job, self.inputs.sources))
         terms = Terms(limit=job.limit)
         last = scan(self.request.command, terms)
         self._check_counts(last.reckoning)
@@ -95,7 +101,7 @@ class Build:
                 cause = "its working files keep changing after they are written"
                 raise DataprepError(cause, "Check the disk.", Place(self.output.folder))
             last = scan("redo lost work", terms)
-        check_unchanged(self.sources)
+        check_unchanged(self.inputs.sources)
 
         commit = Commit(self.request, self.options, job, last.reckoning, blocks, sharder.schema)
         manifest, changed = commit.publish(sharder.shards)
@@ -147,7 +153,7 @@ class Build:
             cause = (
                 "no rows are left: " + ", ".join(left_out) if left_out else "the input has no rows"
             )
-            only = Place(self.sources[0].label) if len(self.sources) == 1 else None
+            only = Place(self.inputs.sources[0].label) if len(self.inputs.sources) == 1 else None
             raise bad_data(cause, first + "Check the input and any filters.", only)
         schemas = (schema for receipt in reckoning.receipts for schema in receipt.schemas)
         if {c.name for schema in schemas for c in schema.columns} <= {HASH_COLUMN}:

@@ -86,7 +86,7 @@ def _bring_up_to_date(
         while executor.busy:
             executor.collect()
         try:
-            built = Build(request, options, inputs.sources, output, executor).run(maker)
+            built = Build(request, options, inputs, output, executor).run(maker)
         except DataprepError as error:
             # Nothing will resume under these options, and the way out may be a change of them.
             if error.exit_code == DATA_FAULT or not output.has_receipts:

@@ -15,6 +15,7 @@ from dataprep_kit.formats import FORMATS, extension_of, format_by_name
 from dataprep_kit.output.manifest import (
     MANIFEST,
     WORKSPACE,
+    Manifest,
     began_publishing,
     read_manifest,
     shard_paths,
@@ -49,6 +50,7 @@ class Inputs:
     ignored: list[str] = field(default_factory=list)  # files in folders that are not data
     notes: list[str] = field(default_factory=list)
     in_output: list[str] = field(default_factory=list)  # files named there, relative to it
+    outputs: dict[str, Manifest] = field(default_factory=dict)  # dataprep's own, by folder
 
 
 def find_inputs(arguments: Sequence[str], output: str | None, read_any: bool = False) -> Inputs:
@@ -200,6 +202,9 @@ class _Finder:
         """The files or splits of a folder that lists its own, in their order."""
         names = {os.path.basename(child.path): child for child in children}
         if MANIFEST in names and (manifest := read_manifest(path, foreign_ok=True)):
+            if ":" in manifest.format and not self._read_any:
+                cause = f"was written with your own --format {manifest.format}"
+                raise DataprepError(cause, "Give --input-format to read it.", Place(path))
             for file in manifest.files():
                 if (child := names.pop(file.name, None)) and child.size != file.size:
                     cause = f"has {child.size:,} bytes, but its manifest says {file.size:,}"
@@ -207,6 +212,7 @@ class _Finder:
             listed_too = {MANIFEST, WORKSPACE, *(split.name for split in manifest.splits)}
             others = sorted(names.keys() - listed_too)
             self.inputs.ignored += [without_secrets(names[name].path) for name in others]
+            self.inputs.outputs[path] = manifest
             return shard_paths(path, manifest)
         if WORKSPACE in names and (len(names) == 1 or began_publishing(path)):
             fix = "Run the command that writes it again, to its end."

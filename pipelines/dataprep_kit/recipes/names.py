@@ -57,7 +57,8 @@ class Names:
 
     def _value(self, name: str, user: Node) -> Node:
         if name not in self._values:
-            fix = f"{did_you_mean(name, self._values)}The names are {listed(self._values)}."
+            hint = did_you_mean(name.partition(".")[0], self._values)
+            fix = f"{hint}The names are {listed(self._values)}."
             raise user.error(f"no step or variable is named {name[:80]!r}", fix)
         if (value := self._values[name]) is None:
             raise user.error(f"step {name!r} writes no output", "Name the step that it reads.")

@@ -90,7 +90,12 @@ def _matches(name: str, pattern: str) -> bool:
 
 
 def _check_split(below: list[str], source: Step, node: Node) -> None:
-    if below and "split" in source.values and re.fullmatch(r"\w+", below[0]):
+    if not below or not re.fullmatch(r"\w+", below[0]):
+        return
+    # `convert` also keeps the splits of the tokens that it is given.
+    if "split" not in source.values and source.command != "convert":
+        raise node.error(f"step {source.name!r} has no splits", "Give it `split`.")
+    if "split" in source.values:
         try:
             splits = pairs(source.values["split"], "--split", "train=0.99,val=0.01")
         except DataprepError as error:
@@ -106,7 +111,7 @@ def _check_exists(path: str, node: Node, step: Step, steps: Mapping[str, Step]) 
     endings = ("", ".idx", ".bin") if step.command == "verify" else ("",)
     if not any(store.info(path + ending) for ending in endings) and not store.glob(path):
         fix = "Check the path, which starts from the working folder."
-        if (name := os.path.normpath(path)) in steps:
+        if (name := os.path.normpath(path).removeprefix("$")) in steps:
             fix = f"For that step's output, write ${{{name}}}."
         cause = f"the input {without_secrets(path)!r} does not exist, and no step writes it"
         raise node.error(cause, fix)

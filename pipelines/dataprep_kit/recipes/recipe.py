@@ -106,8 +106,8 @@ def _override(
     elif dot:
         fix = f"{did_you_mean(step, steps)}The steps are {listed(steps)}."
         raise value.error(f"no step is named {step!r}", fix)
-    elif name in variables:
-        variables[name] = value
+    elif spellings := [each for each in variables if each in (name, name.replace("_", "-"))]:
+        variables[name if name in variables else spellings[0]] = value
     else:
         fix = f"The variables are {listed(variables)}; for a step's key, write STEP.KEY=VALUE."
         raise value.error(f"no variable is named {name!r}", did_you_mean(name, variables) + fix)
@@ -125,7 +125,7 @@ def _command(step: Node, keys: Mapping[str, Node]) -> str:
             hint = did_you_mean(key, valid)
             if (flag := key.removeprefix("no-")) in valid:
                 hint = f"Write `{flag}: false`. "
-            fix = f"{hint}Its keys are the flags in `dataprep {command} --help`."
+            fix = f"{hint}Its keys are `{INPUTS}` and the flags in `dataprep {command} --help`."
             raise DataprepError(f"{command} has no key {key[:80]!r}", fix, value.key_place)
     for key, option in keys_of(command).items():
         if option.default is MISSING and key not in keys:

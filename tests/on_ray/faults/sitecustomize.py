@@ -1,8 +1,8 @@
 """Loaded through PYTHONPATH into a cluster's workers, to kill something in a chosen phase.
 
-A file in RAY_FAULTS that is named for a phase says what dies: "worker", "node", or the driver's
-process id. That happens once, when a task of that phase has written its data but not its receipt.
-The interrupted call is left beside it, so that a test can wake it up later.
+A file in RAY_FAULTS that is named for a phase says what dies: "worker", "node", "S3", or the
+driver's process id. That happens once, when a task of that phase has written its data but not its
+receipt. The interrupted call is left beside it, so that a test can wake it up later.
 """
 
 import os
@@ -19,14 +19,18 @@ def strike():
     while frame := frame.f_back:
         frames[frame.f_code.co_name] = frame
     phase = "join" if "run_shards" in frames else "scan"
+    if "run_task" in frames and frames["run_task"].f_locals["terms"].schema:
+        phase = "settle"
     if "run_step" in frames:
         phase = type(frames["run_step"].f_locals["step"]).__name__
     with (FAULTS / "tasks.log").open("a") as log:
-        print(phase, os.getpid(), os.environ.get("CUDA_VISIBLE_DEVICES") or "-", file=log)
+        print(phase, os.getpid(), load.cache_info().misses, file=log)
     try:
         victim = (FAULTS / phase).rename(FAULTS / f"{phase}.struck").read_text()
     except FileNotFoundError:
         return
+    if victim == "S3":
+        raise PassingFault("S3 kept failing")
     (FAULTS / f"{phase}.call").write_bytes(frames["run_call"].f_locals["call"])
     if victim != "worker":
         os.kill(os.getppid() if victim == "node" else int(victim), signal.SIGKILL)
@@ -43,7 +47,9 @@ def striking(save):
 
 
 if sys.argv[0].endswith("default_worker.py"):
+    from dataprep_kit.errors import PassingFault
     from dataprep_kit.output.workspace import Workspace
+    from dataprep_kit.tokens.loaded import load
 
     Workspace.save_receipt = striking(Workspace.save_receipt)
     Workspace.save_shard_receipt = striking(Workspace.save_shard_receipt)
