@@ -11,9 +11,11 @@ from harness import embed_setup
 from harness.bench import MB, Bench, median
 from harness.report import Check, Table, at_least
 
-_ROWS_PER_PEER_MB, _GPU_ROWS_PER_PEER_MB = 300, 20_000
+_ROWS_PER_PEER_MB, _GPU_ROWS_PER_PEER_MB = 200, 20_000
 _PEER, _SCRIPT = "sentence-transformers", "peers/sentence_encode.py"
 _BACK_ENDS = ("onnx fp32", "onnx int8", "openvino fp32", "openvino int8")
+# What its search found, its label, and the command for its best mode and batch size.
+_Peer = tuple[Mapping[str, Any], str, list[object]]
 _HOW = (
     "Work is from a loaded model to the last vector: for dataprep with reading, writing and "
     f"syncing, and for {_PEER} only `encode`, at the best batch size of a search. Whole is the "
@@ -26,7 +28,7 @@ def run(bench: Bench) -> Iterator[Table]:
     source = _passages(bench, rows)
     folder, name = embed_setup.model(source, bench.scratch)
     yield _on_cpu(bench, source, rows, folder, name)
-    yield _memory(bench, rows * 2 // 3, folder)
+    yield _memory(bench, rows, folder)
     if count_gpus():
         yield on_gpu(bench)
 
@@ -37,10 +39,11 @@ def _passages(bench: Bench, rows: int) -> Path:
 
 def _on_cpu(bench: Bench, source: Path, rows: int, folder: Path, name: str) -> Table:
     python = embed_setup.back_end_python()
-    export = [python, *bench.script(_SCRIPT, "export", source, folder)[1:]]
-    version = bench.run("export for its back ends", export).said["version"]
-    found = [_peer(bench, source, folder, "cpu", mode, python) for mode in _BACK_ENDS]
-    peers = [_peer(bench, source, folder, "cpu", "torch fp32"), max(found)]
+    peers = [
+        _peer(bench, source, folder, "cpu", ["torch fp32"]),
+        _peer(bench, source, folder, "cpu", _BACK_ENDS, python),
+    ]
+    found = peers[1][0]
     precisions = ["fp32", *["bf16"] * is_native("bf16", "cpu"), "int8"]
     results = _race(bench, source, rows, folder, "cpu", peers, precisions)
     _, back_end, fp32, *others = results
@@ -50,10 +53,10 @@ def _on_cpu(bench: Bench, source: Path, rows: int, folder: Path, name: str) -> T
     best["Fastest at 0.99"] = at_least(min(best["Work speed-up"], best["Whole speed-up"]), 2.5)
     ahead = all(best[key] > back_end[key] for key in ("Work speed-up", "Whole speed-up"))
     best["Back ends"] = Check("ahead of the best", ahead)
-    tried = ", ".join(f"{label.split(' ', 1)[1]}: {speed:.0f}" for speed, label, _ in found)
+    tried = ", ".join(f"{mode}: {speed:.0f}" for mode, speed in found["speeds"].items())
     note = (
         f"{rows:,} passages, with {name}. {_HOW} A target must hold both ways. The back ends are "
-        f"those of version {version}, and ran the search at these rows a second: {tried}."
+        f"those of version {found['version']}; rows a second in the search: {tried}."
     )
     return Table("Embed on the CPU", note, _shown(results))
 
@@ -62,7 +65,7 @@ def on_gpu(bench: Bench) -> Table:
     rows = _GPU_ROWS_PER_PEER_MB * bench.peer_bytes // MB
     source, scratch = _passages(bench, rows), bench.scratch / "gpu"
     folder, name = embed_setup.model(source, scratch)
-    peers = [_peer(bench, source, folder, "cuda", f"torch {each}") for each in ("fp32", "fp16")]
+    peers = [_peer(bench, source, folder, "cuda", [f"torch {each}"]) for each in ("fp32", "fp16")]
     *_, peer, ours = results = _race(bench, source, rows, folder, "cuda", peers, ["fp16"])
     ours["Target"] = at_least(ours["Work speed-up"] / peer["Work speed-up"], 2)
     note = (
@@ -73,17 +76,23 @@ def on_gpu(bench: Bench) -> Table:
 
 
 def _peer(
-    bench: Bench, source: Path, folder: Path, device: str, mode: str, python: Path | None = None
-) -> tuple[float, str, list[object]]:
-    """Its speed in the search, its label, and the command for its best batch size."""
+    bench: Bench,
+    source: Path,
+    folder: Path,
+    device: str,
+    modes: Sequence[str],
+    python: Path | None = None,
+) -> _Peer:
+    """With a `python` that has the back ends, the model is first exported for them."""
 
     def command(action: str, *more: object) -> list[object]:
-        own, *words = bench.script(_SCRIPT, action, source, folder, device, mode, *more)
+        own, *words = bench.script(_SCRIPT, action, source, folder, device, *more)
         return [python or own, *words]
 
-    said = bench.run(f"search {mode}", command("search")).said
-    label = f"{_PEER} {mode}, batch {said['batch_size']}"
-    return said["rows_per_second"], label, command("encode", said["batch_size"], bench.out)
+    action = "export" if python else "search"
+    said = bench.run(f"{action} {', '.join(modes)}", command(action, *modes)).said
+    mode, size = said["mode"], said["batch_size"]
+    return said, f"{_PEER} {mode}, batch {size}", command("encode", mode, size, bench.out)
 
 
 def _race(
@@ -92,7 +101,7 @@ def _race(
     rows: int,
     folder: Path,
     device: str,
-    peers: Sequence[tuple[float, str, list[object]]],
+    peers: Sequence[_Peer],
     precisions: Sequence[str],
 ) -> list[dict[str, Any]]:
     """A row for each peer, then for each precision. The first peer is the baseline."""
@@ -131,9 +140,9 @@ def _shown(results: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def _memory(bench: Bench, rows: int, folder: Path) -> Table:
-    note = "One run each, with 2 workers and `--max-length 32`, which makes the runs shorter."
+    note = "One run each, with 2 workers and `--max-length 12`, which makes the runs shorter."
     table, peaks = Table("Embed: memory", note), []
-    options = ["--model", folder, "--workers", 2, "--max-length", 32, "--device", "cpu"]
+    options = ["--model", folder, "--workers", 2, "--max-length", 12, "--device", "cpu"]
     for count in (rows, 10 * rows):
         command = bench.dataprep("embed", _passages(bench, count), *options)
         peaks.append(bench.run(f"embed {count:,} rows", command, dense=True).peak_bytes)
