@@ -46,8 +46,7 @@ class VerifyOptions(ReadOptions, WorkerOptions):
         _checks("The stages that made it, which --deep may run.", metavar="MODULE:FUNCTION"),
     ] = None
     device: Annotated[
-        str | None,
-        _checks("Where --deep runs a model, as for embed. Default: cpu.", metavar="DEVICE"),
+        str | None, _checks("Where --deep runs a model: cpu, cuda, ...", metavar="DEVICE")
     ] = None
     rules: Annotated[PathLike | None, _checks("Rules that the rows must keep.", metavar="FILE")] = (
         None
