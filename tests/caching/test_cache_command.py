@@ -74,7 +74,7 @@ def test_templates_variations_and_a_suffix_that_survives(run, tmp_path):
             sample = data.variation(epoch)[n]
             assert sample["id"] == n
             assert sample["input_ids"][sample["attention_mask"] == 1].tolist() == start[:9] + ending
-    assert summary.warnings == [f"texts that were truncated to --max-length: {cut}"]
+    assert summary.warnings == [f"texts past the maximum length, which were truncated: {cut}"]
 
 
 def test_chats_and_prompts_are_rendered_as_transformers_does(run, tmp_path):

@@ -208,3 +208,8 @@ def test_a_large_input_has_larger_pieces(model, tmp_path, monkeypatch):
     for count, size in ((1, 1 << 18), (20, 1 << 20)):
         embed(["the fox"] * count, tmp_path, model)
         assert manifest(tmp_path / "out")["piece_size"] == size
+
+
+def test_a_reranker_is_warned_of(tmp_path):
+    reranker = plain_model(tmp_path / "reranker", "BertForSequenceClassification")
+    assert "not made to embed" in " ".join(embed(["a"], tmp_path, reranker).warnings)

@@ -40,7 +40,7 @@ def test_every_vector_is_that_of_sentence_transformers(name, tmp_path):
     # Probing a fast engine takes seconds for each tokenizer, and tests/tokens covers that.
     summary = embed(texts, tmp_path, name, engine="auto" if name == MINILM else "reference")
     assert_close(stored(tmp_path / "out"), theirs(name, texts, batch_size=1))
-    assert "texts that were truncated to --max-length: 1" in summary.warnings
+    assert "texts past the maximum length, which were truncated: 1" in summary.warnings
 
 
 @pytest.mark.parametrize(

@@ -76,7 +76,9 @@ def test_with_a_cache_only_changed_rows_cost_model_work(model, right, work, tmp_
         {"normalize": False},
     ):
         assert embed(TEXTS[:5], tmp_path, model, **cache, **other).embedded == 5
-    data = tmp_path / "cache/000001.entries"
+    with dataprep_kit.DiskCache(tmp_path / "cache") as neighbour:
+        neighbour.prune()
+    data = tmp_path / "cache/vectors/000001.entries"
     write(data, bytes(100) + data.read_bytes()[100:])
     assert embed(TEXTS, tmp_path, model, "mended", **cache).embedded == 1
     assert_close(stored(tmp_path / "mended"), right)

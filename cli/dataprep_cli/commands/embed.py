@@ -20,7 +20,7 @@ def _show(summary: EmbedSummary) -> None:
         why = f" ({summary.precision_reason})" if summary.precision_reason else ""
         facts["precision"] = f"{summary.precision}{where}{why}"
     if summary.embedded or summary.reused:
-        known = f"; {summary.reused:,} more were repeated or cached" if summary.reused else ""
+        known = f"; {summary.reused:,} more repeated or cached" if summary.reused else ""
         facts["embedded"] = counted(summary.embedded or 0, "text") + known
     for label, value in facts.items():
         say(f"  {label:<10}{value}", "", sys.stdout)

@@ -60,6 +60,8 @@ class EmbedJobMaker(JobMaker):
         named = [name for name, text in self._plan.model.prompts.items() if text]
         if not self._plan.prompt and named and options.prompt is options.prompt_name is None:
             self.warnings.append(f"no prompt was used; --prompt-name takes {listed(named)}")
+        if self._plan.model.classifies:
+            self.warnings.append("this model is a classifier or a reranker, not made to embed")
 
     def _memo(self) -> Memo:
         request, cache = self._pipeline.request, self._options.cache
@@ -71,7 +73,8 @@ class EmbedJobMaker(JobMaker):
             if os.path.commonpath([real, output]) in (real, output):
                 cause = "--cache and -o cannot lie one within the other"
                 raise DataprepError(cause, "Put it beside the output.", Place(path))
-            return Memo(real, lasting=True)
+            # In a folder of its own, which pruning a store at the same path leaves alone.
+            return Memo(os.path.join(real, "vectors"), lasting=True)
         if is_url(request.output) or request.resources.on_ray:
             return Memo(store_for(request.output).canonical(request.output), on_each_machine=True)
         return Memo(os.path.abspath(Workspace(request.output).path(RUN_STORE)))

@@ -70,6 +70,7 @@ class EmbeddingModel:
     dimensions: int | None
     pooling: Pooling
     steps: tuple[Step, ...]
+    classifies: bool = field(compare=False)
 
     @property
     def name(self) -> str:
@@ -136,6 +137,7 @@ def find_embedding_model(name: str, revision: str | None) -> EmbeddingModel:
         tokenizer=tokenizer,
         positions=positions,
         steps=steps,
+        classifies=not modules and "ForSequenceClassification" in str(config.get("architectures")),
         **shaping,
     )
 

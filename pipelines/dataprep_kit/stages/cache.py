@@ -104,7 +104,7 @@ class _Filling:
         ledger.events[HIT] += len(self._keys) - misses.total()
         ledger.events.update({MISS + reason: count for reason, count in misses.items()})
         if count := sum(key in truncated for key in self._keys):
-            ledger.warnings["texts that were truncated to --max-length"] += count
+            ledger.warnings["texts past the maximum length, which were truncated"] += count
         offsets = pa.array(range(0, len(self._keys) + 1, len(fill.columns)), pa.int32())
         keys = pa.array([key.hex() for key in self._keys], pa.string())
         return self._rows.with_column(fill.target, pa.ListArray.from_arrays(offsets, keys))

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 EMBEDDED, REUSED, REDONE = "embedded", "reused", "redone in fp32"
-TRUNCATED = "texts that were truncated to --max-length"
+TRUNCATED = "texts past the maximum length, which were truncated"
 CLIPPED = "vectors with a value past the range of int8, which was clipped"
 _WINDOW = 4096  # rows that are sorted together, and stored together
 _LARGEST_FP16 = 65504
