@@ -1,11 +1,12 @@
 """Writing to the terminal. Users' text is always shown as text."""
 
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any, TextIO
 
 from dataprep_kit.escaping import escaped
-from dataprep_kit.jobs.progress import Progress, TqdmProgress
+from dataprep_kit.jobs.progress import Progress
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 
@@ -65,9 +66,27 @@ class _RichProgress:
             self._bar.stop()
 
 
+class _LogProgress:
+    """A line now and then. A short run prints none, and so does not wait for tqdm to load."""
+
+    def start(self, label: str, total: int) -> None:
+        self._label, self._total, self._done = label, total, 0
+        self._began = time.monotonic()
+        self._due = _SECONDS_BETWEEN_LOG_LINES
+
+    def advance(self, size: int) -> None:
+        self._done = min(self._total, self._done + size)
+        if (elapsed := time.monotonic() - self._began) >= self._due and self._total:
+            from tqdm import tqdm
+
+            self._due = int(elapsed) + _SECONDS_BETWEEN_LOG_LINES
+            layout = "{desc}: {percentage:.0f}% of {total_fmt}B, {rate_fmt}, {remaining} left"
+            settings: dict[str, Any] = {"prefix": self._label, "unit": "B", "unit_scale": True}
+            say(tqdm.format_meter(self._done, self._total, elapsed, bar_format=layout, **settings))
+
+    def close(self) -> None:
+        pass
+
+
 def progress_display() -> Progress:
-    if sys.stderr.isatty():
-        return _RichProgress()
-    every = _SECONDS_BETWEEN_LOG_LINES
-    layout = "{desc}: {percentage:.0f}% of {total_fmt}B, {rate_fmt}, {remaining} left\n"
-    return TqdmProgress(delay=every, mininterval=every, maxinterval=6 * every, bar_format=layout)
+    return _RichProgress() if sys.stderr.isatty() else _LogProgress()

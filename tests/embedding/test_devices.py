@@ -258,7 +258,7 @@ def test_auto_prefers_cuda_then_mps(gpus, mps, device, bert, monkeypatch):
     monkeypatch.setattr(devices, "count_gpus", lambda: gpus)
     monkeypatch.setattr(devices, "has_mps", lambda: mps)
     arguments = (
-        spec_of(bert).model,
+        spec_of(bert).model.files.weights,
         9,
         resources := Resources(0, 10**10),
         open_executor(resources),
@@ -274,7 +274,9 @@ def test_auto_prefers_cuda_then_mps(gpus, mps, device, bert, monkeypatch):
 def test_fewer_workers_have_more_threads(memory, tasks, workers, bert, monkeypatch):
     monkeypatch.setattr("dataprep_kit.executors.resources._cores", lambda: 4)
     with closing(open_executor(resources := Resources(4, int(memory)))) as executor:
-        _, threads = placing.place("cpu", spec_of(bert).model, tasks, resources, executor)
+        _, threads = placing.place(
+            "cpu", spec_of(bert).model.files.weights, tasks, resources, executor
+        )
         assert (executor.workers, threads) == (workers, 4 // workers)
 
 

@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dataprep_kit.caching.loading import brief, check_device, load_transformer
-from dataprep_kit.caching.model_files import ModelFiles
 from dataprep_kit.caching.row_index import POOLED, STATES
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.lazy import np
+from dataprep_kit.models.files import ModelFiles
+from dataprep_kit.models.loading import brief, check_device, load_transformer
 
 _BODIES = ("text_model", "language_model", "encoder", "decoder")
 _FINAL_NORMS = ("final_layer_norm", "final_layernorm", "final_norm", "norm", "norm_f", "ln_f")

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from dataprep_kit.caching.model import ModelSpec, Outputs
-from dataprep_kit.caching.model_files import ModelFiles, find_model, read_settings
 from dataprep_kit.caching.padding import PaddingRequest
 from dataprep_kit.chat.files import ChatFiles, find_templates
 from dataprep_kit.commands.cache_choices import LONGEST
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.models.files import ModelFiles, find_model, read_settings
 from dataprep_kit.tokens.files import find_tokenizer
 from dataprep_kit.tokens.framing import End
 

@@ -96,7 +96,8 @@ class EmbedJobMaker(JobMaker):
             tasks = 1 + sum(map(decoded_size, self._inputs.sources)) // piece_size
             resources = pipeline.request.resources
             asked = "cpu" if precision == "int8" else self._options.device
-            self.device, self._threads = place(asked, plan.model, tasks, resources, executor)
+            weights = plan.model.files.weights
+            self.device, self._threads = place(asked, weights, tasks, resources, executor)
         texts, engine = self._texts(executor, workspace)
         precision = precision or ("fp16" if self.device.startswith("cuda") else "fp32")
         spec = plan.spec(texts.ends, precision, self.device, self._threads)

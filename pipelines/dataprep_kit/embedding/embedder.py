@@ -16,7 +16,6 @@ import numpy as np
 import torch
 
 from dataprep_kit.batching.budget import Budget, is_out_of_memory
-from dataprep_kit.caching.loading import brief, check_device, torch_dtype
 from dataprep_kit.embedding.batch import Batch
 from dataprep_kit.embedding.general import General
 from dataprep_kit.embedding.head import Head
@@ -24,6 +23,7 @@ from dataprep_kit.embedding.spec import ModelSpec
 from dataprep_kit.embedding.transfers import transfers_for
 from dataprep_kit.embedding.unpadded import load_unpadded, plain_linear
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.models.loading import brief, check_device, torch_dtype
 from dataprep_kit.tokens.ids import Ids
 
 # Tokens in a batch. A CPU is fastest while a batch stays in its caches, and a GPU when it is

@@ -10,11 +10,11 @@ from typing import Any
 
 import torch
 
-from dataprep_kit.caching.loading import load_transformer
-from dataprep_kit.caching.model_files import ModelFiles
 from dataprep_kit.embedding.batch import Batch
 from dataprep_kit.embedding.rotary import Scaling
 from dataprep_kit.embedding.unpadded import NewLinear, plain_linear
+from dataprep_kit.models.files import ModelFiles
+from dataprep_kit.models.loading import load_transformer
 
 # transformers reads a padding mask back from the device, but takes a finished mask as it is.
 # These use theirs for plain attention and nothing else.

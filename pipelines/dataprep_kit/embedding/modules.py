@@ -8,8 +8,8 @@ from typing import Any, Literal, TypeVar
 
 import msgspec
 
-from dataprep_kit.caching.model_files import ONLY_SAFETENSORS, Repository, remembered_digest
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.models.files import ONLY_SAFETENSORS, Repository, remembered_digest
 from dataprep_kit.storage import store_for
 
 Mode = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from dataprep_kit.embedding import devices
@@ -11,7 +12,6 @@ from dataprep_kit.executors.resources import Resources
 from dataprep_kit.units import MB
 
 if TYPE_CHECKING:
-    from dataprep_kit.embedding.settings import EmbeddingModel
     from dataprep_kit.executors.base import Executor
 
 _BESIDES_WEIGHTS = 600 * MB  # torch, the tokenizer and a batch
@@ -19,7 +19,7 @@ _COPIES = 2  # weights stored in half precision double in fp32
 
 
 def place(
-    asked: str, model: EmbeddingModel, tasks: int, resources: Resources, executor: Executor
+    asked: str, weights: Sequence[str], tasks: int, resources: Resources, executor: Executor
 ) -> tuple[str, int]:
     """The device as workers name it, and the threads that each may use."""
     if asked in ("auto", "cuda") and executor.use_gpus(devices.count_gpus):
@@ -31,7 +31,7 @@ def place(
         raise DataprepError(f"Ray cannot give tasks --device {asked}", "Use cuda or cpu.")
     if asked == "auto":
         asked = "mps" if not resources.on_ray and executor.gather([devices.has_mps])[0] else "cpu"
-    needed = _BESIDES_WEIGHTS + _COPIES * sum(map(os.path.getsize, model.files.weights))
+    needed = _BESIDES_WEIGHTS + _COPIES * sum(map(os.path.getsize, weights))
     if resources.on_ray:
         executor.reserve(needed)
         return asked, 1

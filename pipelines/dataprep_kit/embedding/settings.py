@@ -8,16 +8,16 @@ from typing import Annotated, Any
 
 import msgspec
 
-from dataprep_kit.caching.model_files import (
+from dataprep_kit.digests import digest_of, digest_of_value
+from dataprep_kit.embedding.families import position_offset
+from dataprep_kit.embedding.modules import Pooling, Reader, Step, read_modules
+from dataprep_kit.errors import DataprepError
+from dataprep_kit.models.files import (
     ModelFiles,
     Repository,
     is_unchanged,
     model_in,
 )
-from dataprep_kit.digests import digest_of, digest_of_value
-from dataprep_kit.embedding.families import position_offset
-from dataprep_kit.embedding.modules import Pooling, Reader, Step, read_modules
-from dataprep_kit.errors import DataprepError
 from dataprep_kit.storage import store_for
 from dataprep_kit.tokens.files import CONVERT, DEFINITION
 

@@ -16,11 +16,11 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch.nn import functional
 
-from dataprep_kit.caching.model_files import ModelFiles, read_settings
 from dataprep_kit.embedding import attention
 from dataprep_kit.embedding.batch import Batch
 from dataprep_kit.embedding.families import FAMILIES, Family, position_offset
 from dataprep_kit.embedding.transfers import Transfers
+from dataprep_kit.models.files import ModelFiles, read_settings
 
 Function = Callable[[Any], Any]
 NewLinear = Callable[[Any, Any], Function]  # from a weight and a bias

@@ -24,17 +24,16 @@ class Silent:
 
 
 class TqdmProgress:
-    """For notebooks and plain logs. `settings` go to tqdm."""
+    """For notebooks and scripts."""
 
-    def __init__(self, **settings: Any) -> None:
-        self._settings = settings
+    def __init__(self) -> None:
         self._bar: Any = None
 
     def start(self, label: str, total: int) -> None:
         from tqdm.auto import tqdm
 
         self.close()
-        self._bar = tqdm(desc=label, total=total, unit="B", unit_scale=True, **self._settings)
+        self._bar = tqdm(desc=label, total=total, unit="B", unit_scale=True)
 
     def advance(self, size: int) -> None:
         self._bar.update(min(size, self._bar.total - self._bar.n))

@@ -51,7 +51,9 @@ class Check:
     def conclude(self) -> None:
         if not self.examined and not self.faults:
             cause = f"met no {self.unit} to check"
-            self.findings.append(Finding(cause, "Check the path and the rule.", Place(self.path)))
+            self.findings.append(
+                Finding(cause, "Check the path, and any rule that names it.", Place(self.path))
+            )
             self.status = "failed"
         elif self.faults > self.tolerated:
             self.status = "failed" if self.severity == "error" else "warning"

@@ -146,9 +146,8 @@ class Again:
             return "cpu", 1
         # A cache may have several, and each worker loads them all.
         weights = tuple(file for model in models for file in model.files.weights)
-        together = replace(models[0], files=replace(models[0].files, weights=weights))
         given = self.remaker.given
-        return place(given.device or "cpu", together, tasks or 1, given.resources(), self.executor)
+        return place(given.device or "cpu", weights, tasks or 1, given.resources(), self.executor)
 
     def _splits(self, job: Job) -> Iterator[tuple[int, str, list[StoredShard]]]:
         subject = self.remaker.subject

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from dataprep_kit.caching.model_files import find_model
 from dataprep_kit.chat.files import find_templates
 from dataprep_kit.commands.declaring import paths
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.models.files import find_model
 from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.tokens.files import find_tokenizer
 from dataprep_kit.verifying.deep.recorded import recorded_digest, recorded_name

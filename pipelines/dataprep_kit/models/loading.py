@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from dataprep_kit.batching.budget import is_out_of_memory
-from dataprep_kit.caching.model_files import ModelFiles
 from dataprep_kit.errors import DataprepError, Place
+from dataprep_kit.models.files import ModelFiles
 from dataprep_kit.units import listed
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
