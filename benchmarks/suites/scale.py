@@ -17,7 +17,6 @@ def run(bench: Bench) -> Iterator[Table]:
     packed = {"tokenizer": tokenizer, "shuffle": True, "seq_len": 32}
     jobs = {
         "The usual sizes": packed,
-        "64 KB pieces": packed | {"shard_size": "64KB", "shards": 8},
         f"{_SHARDS:,} shards": packed | {"format": "llmc", "shards": _SHARDS},
     }
     note = (
