@@ -174,7 +174,7 @@ def test_a_killed_run_keeps_its_work_even_through_pruning(tmp_path, small_tokeni
     options += ["--shard-size", "20KB", "--json"]
     command = ["cache", source, "-o", tmp_path / "out", *options, "--workers"]
     process = subprocess.Popen([DATAPREP, *map(str, command), "0"], stdout=subprocess.DEVNULL)
-    while process.poll() is None and not (tmp_path / "out/.dataprep/shortcuts-1.jsonl").exists():
+    while process.poll() is None and not any(tmp_path.glob("out/.dataprep/receipts/*")):
         time.sleep(0.002)
     process.kill()
     assert process.wait() == -9 and not (tmp_path / "out/_manifest.json").exists()

@@ -76,8 +76,7 @@ def test_with_a_cache_only_changed_rows_cost_model_work(model, right, work, tmp_
         {"normalize": False},
     ):
         assert embed(TEXTS[:5], tmp_path, model, **cache, **other).embedded == 5
-    with dataprep_kit.DiskCache(tmp_path / "cache") as neighbour:
-        neighbour.prune()
+    assert "is not a cache's store" in refusal(dataprep_kit.DiskCache, cache["cache"], exit_code=2)
     data = tmp_path / "cache/vectors/000001.entries"
     write(data, bytes(100) + data.read_bytes()[100:])
     assert embed(TEXTS, tmp_path, model, "mended", **cache).embedded == 1

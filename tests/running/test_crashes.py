@@ -164,7 +164,8 @@ def test_a_write_that_the_kernel_cuts_short_is_never_published(case):
     def limit_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (14_000, 14_000))
 
-    result = cli(*case.arguments(1), preexec_fn=limit_files)
+    no_bytecode = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would cut its own short
+    result = cli(*case.arguments(1), preexec_fn=limit_files, env=no_bytecode)
     assert (result.returncode, snapshot(case.out)) == (2, {})
     assert "the disk is full" in result.stderr
     case.finish()

@@ -149,7 +149,7 @@ class Leakage:
             held_out = [s for s in sources if own.split_column or _split_of(s, self._splits) > 0]
             if not own.split_column:
                 strays = (s for s in sources if _split_of(s, self._splits) == _NO_SPLIT)
-                self._stray_files = [source.label for source in strays]
+                self._stray_files = [source.name for source in strays]
             scanner.run("reading held-out splits", held_out, [self], bulky=True)
         else:
             own = replace(own, held_out=self._read_evaluation_set(sources, scanner))
