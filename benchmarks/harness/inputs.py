@@ -1,9 +1,9 @@
 """Inputs derived from the corpus."""
 
 import gzip
+import heapq
 import shutil
 from collections.abc import Iterator
-from contextlib import ExitStack
 from pathlib import Path
 
 import msgspec
@@ -32,10 +32,14 @@ def leading_part(source: Path, size: int, folder: Path) -> Path:
 
 def split_evenly(source: Path, count: int, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
-    with ExitStack() as stack:
-        files = [stack.enter_context((folder / f"{n:04d}.jsonl").open("wb")) for n in range(count)]
-        for line in lines(source):
-            min(files, key=lambda file: file.tell()).write(line)
+    sizes = [(0, folder / f"{number:04d}.jsonl") for number in range(count)]  # a heap
+    for _, path in sizes:
+        path.write_bytes(b"")
+    for line in lines(source):
+        size, path = sizes[0]
+        with path.open("ab") as file:  # there may be more files than can be open
+            file.write(line)
+        heapq.heapreplace(sizes, (size + len(line), path))
     return folder
 
 
