@@ -12,7 +12,7 @@ from dataprep_kit.arranging.scatter import BITS_PER_PASS, Rescatter
 from dataprep_kit.arranging.steps import Spilled, Step, run_step
 from dataprep_kit.digests import digest_of_value
 from dataprep_kit.executors.base import Executor
-from dataprep_kit.jobs.blocks import BlockLocation, names_in
+from dataprep_kit.jobs.blocks import BlockLocation
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.progress import Progress
 from dataprep_kit.output.output import Output
@@ -50,7 +50,7 @@ class Phases:
         self._output = output
         self._executor = executor
         self._progress = progress
-        self._recorded = names_in(output.workspace, RECEIPTS)  # by earlier runs
+        self._recorded = output.workspace.names_in(RECEIPTS)  # by earlier runs
         self.step_size = 2 * job.reading.piece_size
         self.split = ""
         self.receipts: list[Receipt] = []  # of every step, without their blocks
@@ -66,7 +66,7 @@ class Phases:
         done = {receipt.key: receipt for receipt in loaded if receipt}
         due = [(key, order) for key, order in zip(keys, orders) if key not in done]
         needed = {block.location.receipt for _, (_, inputs) in due for block in inputs}
-        lost = needed and needed - names_in(workspace, SPILL)
+        lost = needed and needed - workspace.names_in(SPILL)
         if due and not lost:
             self._progress.start(label, sum(size_of(inputs) for _, (_, inputs) in due))
             lost = self._run_all(due, done)

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from itertools import groupby
 
 from dataprep_kit.errors import DataprepError, explaining_system_errors
 from dataprep_kit.executors import worker
-from dataprep_kit.storage import is_url, store_for, writable_store
+from dataprep_kit.storage import by_store, store_for, writable_store
 from dataprep_kit.units import counted
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.version import __version__, installed_version
@@ -105,8 +104,7 @@ def check_node(driver: Driver, sizes: Mapping[str, int | None], mark: str | None
 
 def _unseen(sizes: Mapping[str, int | None]) -> Iterator[str]:
     """Paths that are missing here, or hold something of another size."""
-    for _, group in groupby(sizes, key=lambda path: is_url(path) and path.split("/", 3)[:3]):
-        paths = list(group)
-        for path, info in zip(paths, store_for(paths[0]).infos(paths)):
+    for store, paths in by_store(sizes):
+        for path, info in zip(paths, store.infos(paths)):
             if info is None or sizes[path] not in (None, info.size):
                 yield path

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataprep_kit.jobs.blocks import BlockLocation, names_in
+from dataprep_kit.jobs.blocks import BlockLocation
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.receipts import Receipt, ShardReceipt
 from dataprep_kit.output.workspace import RECEIPTS, SHARDS, SPILL
@@ -22,7 +22,7 @@ class BlockStore:
         self._released: list[str] = []
         self.spilled: set[str] = set()  # receipts whose spill files are known to exist
         workspace = output.workspace
-        keys = sorted(names_in(workspace, SHARDS))
+        keys = sorted(workspace.names_in(SHARDS))
         for receipt in workspace.store.each(workspace.shard_receipt, keys):
             if receipt and all(digest in output.held for digest, _ in receipt.files):
                 self._add(receipt)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
@@ -20,12 +19,6 @@ from dataprep_kit.tables.rows import Rows
 
 def _digest(body: bytes | memoryview, index: bytes, rows: int) -> str:
     return digest_of(body, index, rows.to_bytes(8))
-
-
-def names_in(workspace: Workspace, folder: str) -> set[str]:
-    """One listing, where asking for each file would be a request for each."""
-    children = workspace.store.children(workspace.path(folder))
-    return {os.path.basename(info.path) for info in children}
 
 
 @dataclass

@@ -25,7 +25,6 @@ from dataprep_kit.reading.tasks import Task, Unit, plan, units
 # One reader keeps about this many workers busy. With more streams, each worker reads its own.
 _WORKERS_PER_READER = 10
 _MOST_HELD = 32
-_Known = list[Done] | None
 
 
 def is_dealt_out(task: Task, total: int, reading: ReadSettings, executor: Executor) -> bool:
@@ -92,34 +91,24 @@ class Scan:
         self.sharder.finish()
 
     def _steps(self) -> Iterator[_Step]:
-        def looked_up(planned: Task | DataprepError) -> tuple[Task | DataprepError, _Known]:
-            return planned, self._known(planned) if isinstance(planned, Task) else None
-
-        for task, known in self._workspace.store.each(looked_up, self._planned()):
-            if isinstance(task, DataprepError):
-                yield _Step(None, None, Outcome([], task))
-            elif known is not None:
-                self._executor.on_progress(task.size)
-                yield _Step(task, None, Outcome(known))
-            elif self._deals_out(task):
-                try:
+        task = None
+        try:
+            tasks = plan(self._sources, self._job.reading)
+            for task, known in self._workspace.store.each(lambda t: (t, self._known(t)), tasks):
+                if known is not None:
+                    self._executor.on_progress(task.size)
+                    yield _Step(task, None, Outcome(known))
+                elif self._deals_out(task):
                     for unit in units(task, self._job.reading):
                         yield _Step(task, unit, ends_task=False)
-                except DataprepError as fault:
-                    yield _Step(task, None, Outcome([], fault))
-                    return
-                yield _Step(task, None, Outcome([]))
-            else:
-                yield _Step(task, task)
-
-    def _planned(self) -> Iterator[Task | DataprepError]:
-        """A fault waits for its turn, since an earlier one, or the limit, comes first."""
-        try:
-            yield from plan(self._sources, self._job.reading)
+                    yield _Step(task, None, Outcome([]))
+                else:
+                    yield _Step(task, task)
+                task = None
         except DataprepError as fault:
-            yield fault
+            yield _Step(task, None, Outcome([], fault))
 
-    def _known(self, task: Task) -> _Known:
+    def _known(self, task: Task) -> list[Done] | None:
         contents = self._shortcuts.get(task)
         if contents is None or self._job.limit is not None:
             return None

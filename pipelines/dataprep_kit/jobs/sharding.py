@@ -10,7 +10,7 @@ from dataprep_kit.digests import digest_of_value
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.jobs.block_store import BlockStore
-from dataprep_kit.jobs.blocks import BlockLocation, names_in
+from dataprep_kit.jobs.blocks import BlockLocation
 from dataprep_kit.jobs.job import Job
 from dataprep_kit.jobs.run_shard import run_shards
 from dataprep_kit.output.receipts import BlockEntry, Receipt, SchemaEntry, ShardReceipt
@@ -44,7 +44,7 @@ class Sharder:
         self._due: deque[PlannedShard] = deque()
         self._building: dict[PlannedShard, None] = {}
         self._being_read: Counter[str] = Counter()  # blocks, by receipt
-        store.spilled = names_in(store.output.workspace, SPILL)
+        store.spilled = store.output.workspace.names_in(SPILL)
         self.shards: dict[str, list[PlannedShard]] = {split: [] for split in job.splits or [""]}
         self._schemas: dict[bytes, SchemaEntry] = {}
         self.lost: list[Receipt] = []  # those whose blocks are missing or damaged

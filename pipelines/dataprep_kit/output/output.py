@@ -249,8 +249,7 @@ class Output:
 
     def forget_unspilled(self) -> None:
         """Drop every receipt whose spill file is gone."""
-        spilled = self._store.children(self.workspace.path(SPILL))
-        self.sweep(RECEIPTS, keep={os.path.basename(info.path) for info in spilled})
+        self.sweep(RECEIPTS, keep=self.workspace.names_in(SPILL))
 
     def sweep(self, folder: str, keep: Collection[str] = ()) -> None:
         """Remove a working folder's files, other than those named."""

@@ -49,6 +49,10 @@ class Workspace:
     def path(self, *names: str) -> str:
         return os.path.join(self.output, WORKSPACE, *names)
 
+    def names_in(self, folder: str) -> set[str]:
+        """One listing, where asking for each file would be a request for each."""
+        return {os.path.basename(info.path) for info in self.store.children(self.path(folder))}
+
     def create(self, path: str | None, *, durable: bool) -> AbstractContextManager[Sink]:
         return self.store.create(path, self.path(SCRATCH), durable=durable)
 

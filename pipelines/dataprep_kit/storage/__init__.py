@@ -13,6 +13,7 @@ __all__ = [
     "Sink",
     "Store",
     "WritableStore",
+    "by_store",
     "is_url",
     "stamps_of",
     "store_for",
@@ -44,11 +45,17 @@ def store_for(path: str) -> Store:
     return FsspecStore(path)
 
 
-def stamps_of(paths: Iterable[str]) -> Iterator[str | None]:
-    """The stamp of each path, on whatever store, in few requests."""
+def by_store(paths: Iterable[str]) -> Iterator[tuple[Store, list[str]]]:
+    """Runs of paths that lie on one store, and so can be asked about together."""
     for _, group in groupby(paths, key=lambda path: is_url(path) and path.split("/", 3)[:3]):
         together = list(group)
-        yield from store_for(together[0]).stamps(together)
+        yield store_for(together[0]), together
+
+
+def stamps_of(paths: Iterable[str]) -> Iterator[str | None]:
+    """The stamp of each path, on whatever store, in few requests."""
+    for store, together in by_store(paths):
+        yield from store.stamps(together)
 
 
 def writable_store(path: str) -> WritableStore:
