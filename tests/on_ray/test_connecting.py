@@ -9,6 +9,7 @@ import pytest
 
 import dataprep_kit
 from cluster import private_ray
+from processes import describe, survivors
 from support import DATAPREP, cli, documents, jsonl, refusal, snapshot, write
 
 
@@ -30,20 +31,14 @@ def test_a_private_ray_keeps_to_loopback_and_ends_with_the_command(environment, 
         (tmp_path / "gate").open("w"),  # this waits until a task is running
     ):
         family = psutil.Process(driver.pid).children(recursive=True)
-        programs = " ".join(" ".join(process.cmdline()) for process in family)
-        listening = {
-            each.laddr.ip
-            for process in family
-            for each in process.net_connections()
-            if each.status == psutil.CONN_LISTEN
-        }
+        commands, addresses = zip(*describe(family), strict=True)
         driver.send_signal(signal.SIGTERM)
         assert driver.wait(60) == 143
         assert driver.stderr.read() == b"stopped; the same command resumes\n"
+    programs, listening = " ".join(commands), set().union(*addresses)
     assert "raylet" in programs and "dashboard.py" not in programs
-    assert listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
-    _, alive = psutil.wait_procs(family, 30)
-    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
+    assert listening and listening <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+    assert survivors(family) == []
 
 
 def test_python_that_has_imported_ray_runs_one_job_after_another(environment, tmp_path):

@@ -14,6 +14,7 @@ import psutil
 import pytest
 
 import dataprep_kit
+from processes import survivors
 from support import DATAPREP, ROOT, cli, documents, jsonl, snapshot, write
 
 
@@ -202,4 +203,4 @@ def test_a_second_run_is_refused_and_workers_die_with_their_driver(case):
         first.kill()
         first.wait()
     assert case.finish().status == "written"
-    assert not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE
+    assert survivors([worker]) == []
