@@ -249,7 +249,7 @@ def test_json_is_valid_whatever_the_values(tmp_path):
 
 
 def test_help_loads_no_heavy_library():
-    code = "import sys, dataprep_cli.app; print(*sys.modules)"
+    code = "import sys, dataprep_cli.app as a; a.application(); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "dataprep_kit.commands.inspect" in loaded.split()
     assert not {"pyarrow", "numpy", "tokenizers", "huggingface_hub"} & set(loaded.split())

@@ -1,21 +1,28 @@
-"""The Typer application, with every command."""
+"""The Typer application."""
 
+import importlib
 from typing import Annotated
 
 import typer
 
-from dataprep_cli.commands import cache, convert, embed, inspect, run, tokenize, verify
 from dataprep_cli.declaring import add_command
 from dataprep_kit import __version__
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for module in (convert, tokenize, cache, embed, verify, inspect, run):
-    add_command(app, module.COMMAND)
+COMMANDS = ("convert", "tokenize", "cache", "embed", "verify", "inspect", "run")
+
+
+def application(first_argument: str | None = None) -> typer.Typer:
+    """A command that is asked for is loaded alone, since the others would slow its start."""
+    app = typer.Typer(
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
+        add_command(app, importlib.import_module(f"dataprep_cli.commands.{name}").COMMAND)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -24,7 +31,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version)

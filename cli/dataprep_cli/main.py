@@ -13,11 +13,11 @@ def _terminated(number: int, frame: FrameType | None) -> None:
 
 def main() -> None:
     gc.set_threshold(200_000)  # importing makes no garbage, and collecting it slows start-up
-    from dataprep_cli.app import app
+    from dataprep_cli.app import application
 
     signal.signal(signal.SIGTERM, _terminated)
     try:
-        app(prog_name="dataprep")
+        application(*sys.argv[1:2])(prog_name="dataprep")
         sys.stdout.flush()
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)
