@@ -59,6 +59,8 @@ def _compared(bench: Bench, folder: Path, cold: bool) -> dict[str, object]:
     def timed(label: str) -> Measurement:
         if cold:
             _evict(folder)
+        else:  # the system may have dropped some of it
+            bench.run("reading", commands["hashing on every core"], fresh=False)
         return bench.run(label, commands[label], fresh=False)
 
     rounds = [list(map(timed, commands)) for _ in range(bench.repeat)]

@@ -120,7 +120,13 @@ class Executor(ABC):
 
 
 class InProcess(Executor):
-    """For debuggers and profilers."""
+    """For debuggers, profilers, and work that is too short to start workers for."""
+
+    def __init__(self, workers: int, memory: int) -> None:
+        super().__init__(workers, memory)
+        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting
+        # their pages in afresh. Workers get that from `worker.ALLOCATION`.
+        bytes(1 << 24)
 
     def collect(self) -> tuple[Any, Any]:
         assignment = self._waiting.popleft()

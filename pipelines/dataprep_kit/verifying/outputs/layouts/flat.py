@@ -10,7 +10,7 @@ import numpy as np
 from dataprep_kit.verifying.outputs.scan import Scan
 from dataprep_kit.verifying.outputs.tokens import Lists, Numbers, Run
 
-RUN_BYTES = 1 << 20
+RUN_BYTES = 1 << 21
 INDEX_ROWS = 1 << 16  # of an index, held at a time
 LONGEST_WHOLE_ROW = 1 << 22  # ids; no packed row is longer
 

@@ -26,6 +26,7 @@ from dataprep_kit.verifying.outputs.tally import Damage
 from dataprep_kit.verifying.outputs.tokens import Lists, Numbers, Run, TokenChecks
 
 _INTEGER_LIST = re.compile(r"ndarray:(u?int(?:8|16|32|64))")
+_SHORT_LIST = 32  # items
 _SHARED_SETTINGS = ("column_names", "column_encodings", "column_sizes")
 
 
@@ -103,16 +104,17 @@ class _Samples:
 
     def _all_at_once(self, data: bytes, borders: Numbers) -> dict[str, Lists] | None:
         """Samples as dataprep writes tokens. None if any is otherwise."""
-        raw, view, columns = np.frombuffer(data, np.uint8), memoryview(data), {}
+        if len(data) < 8:
+            return None
+        raw, columns = np.frombuffer(data, np.uint8), {}
         starts = borders[:-1] + 4 * len(self._dtypes)
         for number, (name, dtype) in enumerate(self._dtypes.items()):
-            ends = starts + _uint32_at(raw, borders[:-1] + 4 * number)
-            lengths = _uint32_at(raw, starts + 1)
+            ends = starts + _uint32_at(data, borders[:-1] + 4 * number)
+            lengths = _uint32_at(data, starts + 1)
             fits = (ends == starts + 5 + lengths * dtype.itemsize) & (ends <= borders[1:])
             if not fits.all() or (raw[starts] != ONE_AXIS_OF_UINT32).any():
                 return None
-            values = b"".join([view[a:b] for a, b in zip((starts + 5).tolist(), ends.tolist())])
-            columns[name], starts = Lists.of(np.frombuffer(values, dtype), lengths), ends
+            columns[name], starts = _gathered(data, starts + 5, lengths, dtype), ends
         return columns if np.array_equal(starts, borders[1:]) else None
 
     def _each(self, data: bytes, borders: Numbers) -> dict[str, Lists]:
@@ -140,5 +142,23 @@ class _Samples:
         return Lists.of(joined, [array.size for array in arrays])
 
 
-def _uint32_at(raw: Numbers, places: Numbers) -> Numbers:
-    return raw.take(places[:, None] + np.arange(4), mode="clip").view("<u4")[:, 0].astype(np.int64)
+def _from_each_byte(data: bytes, dtype: Any) -> Numbers:
+    """A view whose item i is the value that starts at byte i."""
+    return np.ndarray(len(data) - np.dtype(dtype).itemsize + 1, dtype, data, strides=1)
+
+
+def _uint32_at(data: bytes, places: Numbers) -> Numbers:
+    return _from_each_byte(data, "<u4")[np.minimum(places, len(data) - 4)].astype(np.int64)
+
+
+def _gathered(data: bytes, starts: Numbers, lengths: Numbers, dtype: np.dtype[Any]) -> Lists:
+    """Packed rows and short lists are copied without a loop in Python."""
+    sizes, borders = lengths * dtype.itemsize, Lists.of(lengths, lengths).borders
+    if borders[-1] <= _SHORT_LIST * len(lengths):
+        places = np.repeat(starts - borders[:-1] * dtype.itemsize, lengths)
+        places += np.arange(borders[-1]) * dtype.itemsize
+        return Lists(_from_each_byte(data, dtype)[places], borders)
+    if (sizes == sizes[0]).all():
+        return Lists(_from_each_byte(data, f"V{sizes[0]}")[starts].view(dtype), borders)
+    view, spans = memoryview(data), zip(starts.tolist(), (starts + sizes).tolist())
+    return Lists(np.frombuffer(b"".join([view[a:b] for a, b in spans]), dtype), borders)

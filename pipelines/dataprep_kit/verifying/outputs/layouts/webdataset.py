@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import struct
 import zlib
 from typing import Any
 
@@ -88,8 +89,8 @@ def _ids(scan: Scan, record: dict[str, Any], name: str) -> Numbers | None:
             value = msgspec.json.decode(_inflated(scan, record, name), type=list[int])
         else:
             value = msgspec.convert(value, list[int])
-        return np.fromiter(value, np.int64, len(value))
-    except (msgspec.DecodeError, ValueError, OverflowError, RecursionError):
+        return np.frombuffer(struct.pack(f"{len(value)}q", *value), np.int64)  # the quickest way
+    except (msgspec.DecodeError, ValueError, OverflowError, struct.error, RecursionError):
         return None
 
 
