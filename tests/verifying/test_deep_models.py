@@ -217,3 +217,23 @@ def test_a_plan_takes_no_code_and_no_bad_value_from_a_manifest(embed, model):
     assert options.max_length == 24
     manifest.options["max_length"] = -1
     assert "max-length" in refusal(plan_of, manifest, str(model), None, exit_code=2)
+
+
+@pytest.mark.parametrize("options", [{}, {"chunk": True, "shuffle": True, "columns": "id"}])
+def test_rows_whose_vectors_were_rejected_are_rightly_missing(options, embed, model, tmp_path):
+    from safetensors.numpy import load_file, save_file
+    from tokenizers import Tokenizer
+
+    broken = shutil.copytree(model, tmp_path / "broken")
+    weights = load_file(broken / "model.safetensors")
+    rare = Tokenizer.from_file(str(broken / "tokenizer.json")).encode("7").ids[-1]
+    weights["embeddings.word_embeddings.weight"][rare] = np.nan
+    save_file(weights, broken / "model.safetensors", {"format": "pt"})
+    options = options | {"model": broken, "on_error": "skip", "max_skipped": 20}
+    out = embed(**options)
+    assert read_manifest(str(out)).counts.rejected
+    assert_right(out)
+    shutil.rmtree(out)
+    with miswriting(lambda records: records[0].update(embedding=records[1]["embedding"])):
+        embed(**options)
+    assert failures(deep(out))

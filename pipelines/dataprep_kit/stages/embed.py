@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 EMBEDDED, REUSED, REDONE = "embedded", "reused", "redone in fp32"
 TRUNCATED = "texts past the maximum length, which were truncated"
 CLIPPED = "vectors with a value past the range of int8, which was clipped"
+NOT_FINITE = "its vector has numbers that are not finite"
 _WINDOW = 4096  # rows that are sorted together, and stored together
 _LARGEST_FP16 = 65504
 
@@ -55,7 +56,7 @@ class Embed:
             if scale := self.vectors.scale:
                 _warn(rows, CLIPPED, largest[fits] > scale * (stored.INT8_LIMIT + 0.5))
             parts.append(stored.as_stored(floats if fits.all() else floats[fits], self.vectors))
-        cause = f"its vector has numbers that are not finite in {self.vectors.dtype}"
+        cause = f"{NOT_FINITE} in {self.vectors.dtype}"
         fix = "Check the model's weights, or use --normalize or another --dtype."
         rows = rows.reject(((int(index), cause) for index in np.flatnonzero(~good)), fix)
         _warn(rows, TRUNCATED, cut[good])

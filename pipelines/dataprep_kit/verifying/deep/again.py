@@ -23,13 +23,13 @@ from dataprep_kit.executors.base import Executor
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.jobs.job import Arrangement, Job
 from dataprep_kit.jobs.progress import Progress
-from dataprep_kit.output.manifest import Manifest, read_manifest
+from dataprep_kit.output.manifest import REJECTED, Manifest, read_manifest
 from dataprep_kit.stages import Stage
 from dataprep_kit.stages.cache import Fill
-from dataprep_kit.stages.embed import Embed
+from dataprep_kit.stages.embed import NOT_FINITE, Embed
 from dataprep_kit.stages.select import Select
 from dataprep_kit.stages.tokenize import Tokenize
-from dataprep_kit.storage import is_url
+from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.tokens.engines import Reference
 from dataprep_kit.units import counted, parse_share
 from dataprep_kit.verifying.deep.checks import ROWS
@@ -40,7 +40,7 @@ from dataprep_kit.verifying.deep.layout import Layout
 from dataprep_kit.verifying.deep.remaking import Remaker
 from dataprep_kit.verifying.deep.shape import Shape
 from dataprep_kit.verifying.deep.survey import Survey
-from dataprep_kit.verifying.deep.vectors import HasTokens
+from dataprep_kit.verifying.deep.vectors import HasTokens, HasVector
 from dataprep_kit.verifying.deep.whereabouts import Unavailable
 from dataprep_kit.verifying.results import FINDINGS_KEPT, Check, Finding
 
@@ -86,17 +86,26 @@ class Again:
         depends = options.get("seq_len") or options.get("chat") or manifest.format == "llmc"
         return manifest.command == "tokenize" and bool(depends)
 
+    def _rejected_a_vector(self) -> bool:
+        """The list is not trusted for which rows those were: the model finds them again."""
+        path = os.path.join(self.remaker.subject.folder, REJECTED)
+        if not self.remaker.subject.manifest.counts.rejected or not store_for(path).info(path):
+            return False
+        with store_for(path).open(path) as lines:
+            return any(NOT_FINITE.encode() in line for line in lines)
+
     def _checks(self, job: Job) -> list[Check]:
         subject = self.remaker.subject
         measured = self._measures_text or (job.tokens and subject.manifest.command == "convert")
-        job = _with_its_drops(job)
+        by_model = job.vectors is not None and self._rejected_a_vector()
+        if by_model:
+            job = self._exact(job, self.executor.workers)
+        job = _with_its_drops(job, by_model)
         survey = Survey(job if measured else _cheap(job), self.remaker.sources, self.executor)
         self.executor.check_reach({source.path: source.size for source in survey.sources}, None)
         survey.run(self.progress)
-        job, shape = (
-            self._exact(job, len(survey.stretches)),
-            Shape.of(subject.manifest, job, survey.schema),
-        )
+        shape = Shape.of(subject.manifest, job, survey.schema)
+        job = job if by_model else self._exact(job, len(survey.stretches))
         rows = Check(ROWS, subject.label, "row")
         count = Check("derived-row-count", subject.label, "row")
         total = 0
@@ -190,12 +199,12 @@ def _has_model(job: Job) -> bool:
     return job.vectors is not None or any(stage.fill.model for stage in entries)
 
 
-def _with_its_drops(job: Job) -> Job:
+def _with_its_drops(job: Job, by_model: bool) -> Job:
     stages: list[Stage] = []
     for stage in job.stages:
-        stages += (
-            [HasTokens(stage.column, stage.texts), stage] if isinstance(stage, Embed) else [stage]
-        )
+        if isinstance(stage, Embed):
+            stages.append(HasVector(stage) if by_model else HasTokens(stage.column, stage.texts))
+        stages.append(stage)
     return replace(job, stages=tuple(stages))
 
 

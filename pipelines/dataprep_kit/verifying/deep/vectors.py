@@ -7,11 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from dataprep_kit.embedding.stored import as_floats, as_stored
+from dataprep_kit.embedding.stored import COLUMN, as_floats, as_stored
 from dataprep_kit.embedding.texts import Texts
 from dataprep_kit.lazy import np
 from dataprep_kit.output.manifest import Vectors
 from dataprep_kit.stages import Transform
+from dataprep_kit.stages.embed import Embed
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.verifying.deep.disk import chunks, zeros
 
@@ -54,6 +55,20 @@ class HasTokens:
         if self.texts.ends.prefix or self.texts.ends.suffix:
             return rows
         return rows.where(np.diff(self.texts.ids(rows.strings(self.column), rows)[0].offsets) > 0)
+
+
+@dataclass(frozen=True)
+class HasVector:
+    """Also leaves out those whose vector `Embed` would reject, which takes the model."""
+
+    embed: Embed
+
+    def load(self) -> Transform:
+        return self._keep
+
+    def _keep(self, rows: Rows) -> Rows:
+        rows = self.embed.load()(rows)
+        return rows.with_table(rows.table.drop_columns(COLUMN)) if len(rows) else rows
 
 
 class ExpectedVectors:
