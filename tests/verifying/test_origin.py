@@ -228,7 +228,7 @@ def test_code_runs_only_if_the_user_names_it(project, flag, function):
     touch_all()
     assert_right("out", **asked)
     assert flag == "input_format" or stale() == []
-    assert "runs no code unasked" in deep("out")["derived-rows"].findings[0].cause
+    assert "runs no code unasked" in refusal(deep, "out", exit_code=2)
     write(Path("mine.py"), PLUGINS + "# changed")
     assert "has changed since" in refusal(deep, "out", **asked, exit_code=2)
     os.remove("ran")

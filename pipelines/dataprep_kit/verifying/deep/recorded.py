@@ -63,17 +63,17 @@ def allowed_reader(manifest: Manifest, given: VerifyOptions) -> str | None:
     if recorded is None or (isinstance(recorded, str) and recorded in FORMATS):
         return recorded
     asked = [str(given.input_format)] if names_plugin(given.input_format) else []
-    return _allowed([recorded], asked, "--input-format")[0]
+    return _allowed([recorded], asked, "--input-format", given.deep)[0]
 
 
 def allowed_stages(manifest: Manifest, given: VerifyOptions) -> list[str] | None:
     if not (recorded := manifest.options.get("stage")):
         return None
-    asked = given.stage or []
-    return _allowed(recorded, [asked] if isinstance(asked, str) else list(asked), "--stage")
+    asked = [given.stage] if isinstance(given.stage, str) else list(given.stage or ())
+    return _allowed(recorded, asked, "--stage", given.deep)
 
 
-def _allowed(recorded: Any, asked: list[str], flag: str) -> list[str]:
+def _allowed(recorded: Any, asked: list[str], flag: str, deep: bool) -> list[str]:
     """The user's own words for the code that the manifest names, if it is that code."""
     try:
         names, digests = zip(*((str(each["plugin"]), each["digest"]) for each in recorded))
@@ -82,7 +82,8 @@ def _allowed(recorded: Any, asked: list[str], flag: str) -> list[str]:
         raise Unavailable(cause, "Run the command that made it again.") from None
     if not asked:
         cause = f"it was made with {flag} {listed(names)}, and verify runs no code unasked"
-        raise Unavailable(cause, f"Give verify the same {flag}.")
+        error = DataprepError if deep else Unavailable  # a plain `verify` can do without it
+        raise error(cause, f"Give verify the same {flag}.")
     if tuple(find_plugin(each, flag).digest for each in asked) != digests:
         cause = f"{flag} {listed(asked)} is not the code that made it, or has changed since"
         raise DataprepError(cause, f"Give the {flag} that the output was made with.")
