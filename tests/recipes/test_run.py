@@ -120,3 +120,11 @@ def test_the_command_line_and_a_failing_gate(tmp_path):
     assert not (tmp_path / "out-copy").exists()
     passed = cli("run", "recipe.yaml", "--workers", 0)
     assert passed.returncode == 0 and "Steps: 2 up to date, 1 passed, 1 written" in passed.stdout
+
+
+def test_rules_are_drafted_once_and_then_left_to_the_user(tmp_path):
+    step = "{command: verify, inputs: in.jsonl, draft-rules: rules.yaml}"
+    write(tmp_path / "recipe.yaml", f"version: 1\nsteps:\n  draft: {step}\n")
+    assert run().ok and "not_null" in (tmp_path / "rules.yaml").read_text()
+    edited = write(tmp_path / "rules.yaml", "version: 1\n")
+    assert run().ok and edited.read_text() == "version: 1\n"

@@ -15,6 +15,7 @@ from dataprep_kit.recipes.order import ordered
 from dataprep_kit.recipes.overrides import overrides
 from dataprep_kit.recipes.recipe import Step, read_recipe
 from dataprep_kit.recipes.rehearsal import rehearse
+from dataprep_kit.storage import store_for
 from dataprep_kit.urls import without_secrets
 
 _FOR_EVERY_STEP = ("workers", "memory", "executor", "ray_address", "overwrite")
@@ -50,6 +51,9 @@ def _arguments(step: Step, options: RunOptions) -> dict[str, Any]:
     arguments = step.arguments
     if options.executor == "local":  # the recipe's cluster is then beside the point
         arguments.pop("ray_address", None)
+    draft = arguments.get("draft_rules")
+    if draft and store_for(draft).info(draft):  # it is the user's from then on
+        del arguments["draft_rules"]
     taken = {option.name for option in keys_of(step.command).values()}
     given = {name: getattr(options, name) for name in _FOR_EVERY_STEP if name in taken}
     return arguments | {n: v for n, v in given.items() if v is not None and v is not False}
