@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from dataprep_cli.terminal import say, show_facts
 from dataprep_kit.jobs.summary import Summary
@@ -21,7 +21,7 @@ def report_warnings(summary: Summary) -> bool:
     return True
 
 
-def show_summary(summary: Summary) -> None:
+def show_summary(summary: Summary, more: Iterable[tuple[str, str]] = ()) -> None:
     if summary.dry_run:
         title = f"Dry run: would {_PLANS[summary.status]} {summary.output}"
     elif summary.status == "written":
@@ -30,7 +30,8 @@ def show_summary(summary: Summary) -> None:
         title = f"Wrote {target} in {summary.seconds:.1f} s ({rate}/s)"
     else:
         title = f"Already up to date: {summary.output}"
-    show_facts(title, _facts(summary), sys.stderr if summary.output == "-" else sys.stdout)
+    stream = sys.stderr if summary.output == "-" else sys.stdout
+    show_facts(title, [*_facts(summary), *more], stream)
 
 
 def _facts(summary: Summary) -> Iterator[tuple[str, str]]:

@@ -11,6 +11,7 @@ from dataprep_kit.urls import without_secrets
 
 DATA_FAULT = 1
 CANNOT_RUN = 2
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504)  # of HTTP, which are worth another try
 
 
 @dataclass(frozen=True)

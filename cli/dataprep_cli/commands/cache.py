@@ -1,16 +1,12 @@
 """`dataprep cache`."""
 
-import sys
-
 from dataprep_cli.declaring import Command
 from dataprep_cli.summary import report_warnings, show_summary
-from dataprep_cli.terminal import say
 from dataprep_kit import CacheSummary, cache
 from dataprep_kit.units import format_size
 
 
 def _show(summary: CacheSummary) -> None:
-    show_summary(summary)
     facts = {"store": summary.store}
     if summary.store_bytes is not None:
         reasons = ", ".join(f"{count:,} {why}" for why, count in summary.miss_reasons.items())
@@ -21,8 +17,7 @@ def _show(summary: CacheSummary) -> None:
         facts["pruned"] = (
             f"{summary.pruned_entries:,}, which freed {format_size(summary.freed_bytes)}"
         )
-    for label, value in facts.items():
-        say(f"  {label:<10}{value}", "", sys.stdout)
+    show_summary(summary, facts.items())
 
 
 COMMAND = Command(

@@ -1,16 +1,12 @@
 """`dataprep embed`."""
 
-import sys
-
 from dataprep_cli.declaring import Command
 from dataprep_cli.summary import report_warnings, show_summary
-from dataprep_cli.terminal import say
 from dataprep_kit.commands.embed import EmbedSummary, embed
 from dataprep_kit.units import counted
 
 
 def _show(summary: EmbedSummary) -> None:
-    show_summary(summary)
     facts = {}
     if summary.dimensions:
         facts["vectors"] = (
@@ -22,8 +18,7 @@ def _show(summary: EmbedSummary) -> None:
     if summary.embedded or summary.reused:
         known = f"; {summary.reused:,} more repeated or cached" if summary.reused else ""
         facts["embedded"] = counted(summary.embedded or 0, "text") + known
-    for label, value in facts.items():
-        say(f"  {label:<10}{value}", "", sys.stdout)
+    show_summary(summary, facts.items())
 
 
 COMMAND = Command(

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 from dataprep_kit.errors import DataprepError
 from dataprep_kit.formats import extension_of, named_compressed
@@ -14,7 +13,7 @@ from dataprep_kit.inspection.result import FileKind
 from dataprep_kit.lazy import pa, pq
 from dataprep_kit.reading.opening import opened
 from dataprep_kit.reading.settings import ReadSettings
-from dataprep_kit.reading.sources import STDIN, Source
+from dataprep_kit.reading.sources import Source, open_pipe
 from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.units import MB
 
@@ -27,11 +26,7 @@ _MOST_REMOTE_FOOTERS = 32
 
 def spooled(source: Source, path: str, whole: bool) -> Source:
     """A pipe as a file. It stays marked `once` if only its start was taken."""
-    with ExitStack() as stack:
-        pipe = sys.stdin.buffer
-        if source.path != STDIN:
-            pipe = stack.enter_context(store_for(source.path).open(source.path))
-        copy = stack.enter_context(open(path, "wb"))
+    with open_pipe(source) as pipe, open(path, "wb") as copy:
         copy.write(start := pipe.read(PIPE_START))
         more = len(start) == PIPE_START
         if more and (whole or start.startswith(_INDEX_AT_END)):

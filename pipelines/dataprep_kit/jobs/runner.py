@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, suppress
@@ -24,8 +23,7 @@ from dataprep_kit.output.manifest import Manifest
 from dataprep_kit.output.origin import ORIGIN, Origin
 from dataprep_kit.output.output import Output
 from dataprep_kit.output.workspace import ASSETS, SCRATCH, Workspace
-from dataprep_kit.reading.sources import STDIN, Inputs, Source, find_inputs
-from dataprep_kit.storage import store_for
+from dataprep_kit.reading.sources import Inputs, Source, find_inputs, open_pipe
 from dataprep_kit.units import listed
 from dataprep_kit.urls import without_secrets
 from dataprep_kit.version import __version__
@@ -158,12 +156,8 @@ def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
     if not source.once:
         return source
     path = workspace.path(SCRATCH, f"input-{number}")
-    with ExitStack() as stack:
-        sink = stack.enter_context(workspace.create(path, durable=False))
-        if source.path == STDIN:
-            shutil.copyfileobj(sys.stdin.buffer, sink)
-        else:
-            shutil.copyfileobj(stack.enter_context(store_for(source.path).open(source.path)), sink)
+    with workspace.create(path, durable=False) as sink, open_pipe(source) as pipe:
+        shutil.copyfileobj(pipe, sink)
     return source._replace(path=path, size=sink.size, stamp=workspace.store.stamp(path) or "")
 
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from functools import cache
 from itertools import takewhile
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.formats import FORMATS, extension_of, format_by_name
@@ -246,3 +248,8 @@ class _Finder:
         if entry and entry.companion:
             return companion_of(file.path, entry.companion) in siblings
         return entry is not None or self._read_any or not extension_of(name)
+
+
+def open_pipe(source: Source) -> AbstractContextManager[IO[bytes]]:
+    stdin = source.path == STDIN
+    return nullcontext(sys.stdin.buffer) if stdin else store_for(source.path).open(source.path)

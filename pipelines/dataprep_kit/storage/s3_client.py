@@ -16,7 +16,7 @@ from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
-from dataprep_kit.errors import DataprepError, PassingFault, Place, missing_extra
+from dataprep_kit.errors import PASSING_STATUSES, DataprepError, PassingFault, Place, missing_extra
 from dataprep_kit.storage.lease import require_lease
 from dataprep_kit.storage.threads import MOST_THREADS, THREADS
 from dataprep_kit.urls import described
@@ -40,7 +40,6 @@ _LONG_OPERATIONS = ("copy_object", "upload_part_copy", "complete_multipart_uploa
 _SECONDS_TO_COPY = 900
 _SMALL_BODY = 1 << 20
 _BUCKET = re.compile(r"[a-zA-Z0-9._-]{1,255}")
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504)
 PASSING_CODES = (
     "BadDigest",
     "ConditionalRequestConflict",
@@ -145,7 +144,7 @@ class Client:
                 status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
                 if code != "NoSuchBucket" and (code in handled or status in handled):
                     raise Refused(code, status) from None
-                passing = status in _PASSING_STATUSES or code in PASSING_CODES
+                passing = status in PASSING_STATUSES or code in PASSING_CODES
                 if not (passing and self.wait_to_retry(attempt)):
                     raise self._refusal(error, code, status, url, passing) from None
             except _BROKEN_CONNECTION as error:
