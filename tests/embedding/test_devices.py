@@ -297,3 +297,25 @@ def test_on_a_gpu(kind, precision, tmp_path):
 def test_a_recent_gpu_has_fused_attention():
     works = attention.fused_works(CudaTransfers("cuda"), torch.float16, 12, 32)
     assert works == (torch.cuda.get_device_capability()[0] >= 8)
+
+
+def test_the_fp32_copy_gives_way_when_it_leaves_no_room(bert, right, batches):
+    model = Embedder(spec_of(bert, device=LIKE_A_GPU, precision="fp16"))
+
+    def crowded(batch, states):
+        if states.dtype == torch.float16 and model._in_fp32:
+            raise torch.OutOfMemoryError
+        return states * torch.nan if states.dtype == torch.float16 else states
+
+    batches.fault = crowded
+    for _ in range(2):
+        assert_close(model(IDS.take(np.arange(4)))[0], right[:4])
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
+def test_a_gpu_masks_the_last_token_of_a_multi_query_model(tmp_path):
+    folder = plain_model(tmp_path / "m", "LlamaForCausalLM", num_key_value_heads=1)
+    spec, ids = replace(spec_of(folder), modes=("lasttoken",)), IDS.values[:105]
+    ids = Ids.of_lengths(ids, [65, 40])
+    assert_close(Embedder(replace(spec, device="cuda"))(ids)[0], Embedder(spec)(ids)[0])

@@ -73,3 +73,21 @@ def test_a_finished_mask_saves_the_wait_and_changes_nothing(kind, changes, waits
     if not waits:  # meta tensors have no values, so whatever would wait for a GPU fails on them
         body = General(find_embedding_model(str(folder), None).files, "fp16", "meta", plain_linear)
         assert body(Batch(IDS, Transfers("meta"))).shape == (6, 40, 32)
+
+
+def test_attention_off_the_cpu_never_gets_heads_that_share_memory(tmp_path):
+    class Watching(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            if function is torch.nn.functional.scaled_dot_product_attention:
+                shared.append(0 in args[1].stride() + args[2].stride())
+            return function(*args, **kwargs or {})
+
+    folder = plain_model(tmp_path / "model", "LlamaForCausalLM", num_key_value_heads=1)
+    vectors, sharing = [], []
+    for device in ("cpu", "cpu:0"):
+        model, shared = embedder(folder, device=device), []
+        with Watching():
+            vectors.append(model(IDS)[0])
+        sharing.append(any(shared) if shared else None)
+    assert sharing == [True, False]
+    assert_close(*vectors)

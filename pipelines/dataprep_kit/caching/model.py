@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import importlib
-import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from dataprep_kit.batching.budget import is_out_of_memory
 from dataprep_kit.caching.row_index import POOLED, STATES
 from dataprep_kit.errors import DataprepError, Place
 from dataprep_kit.lazy import np
@@ -42,6 +42,8 @@ class Model:
     """For one thread at a time, which is the batcher's."""
 
     def __init__(self, spec: ModelSpec) -> None:
+        from dataprep_kit.models.forward import Forward
+
         self._torch: Any = importlib.import_module("torch")
         self._spec, self._outputs, self._place = spec, spec.outputs, Place(spec.files.name)
         if spec.threads:
@@ -49,8 +51,7 @@ class Model:
         check_device(spec.device)
         loaded = load_transformer(spec.files, spec.outputs.precision, spec.device)
         self._model, self._has_pooler = loaded
-        takes = inspect.signature(self._model.forward).parameters
-        self._extras = {"use_cache": False} if "use_cache" in takes else {}
+        self._call = Forward(self._model, spec.device)
         self._norm = _final_norm(self._model)
         self._before_norm: Any = None
         if self._norm is not None and not self._outputs.final_norm:
@@ -81,15 +82,14 @@ class Model:
 
     def _forward(self, ids: Any, mask: Any) -> Any:
         try:
-            return self._model(
+            return self._call(
                 input_ids=ids,
                 attention_mask=mask if self._outputs.mask_padding else None,
                 output_hidden_states=self._outputs.layer != -1,
                 return_dict=True,
-                **self._extras,
             )
         except (RuntimeError, IndexError, ValueError, TypeError, AttributeError) as error:
-            if "out of memory" in str(error).lower() or "can't allocate" in str(error):
+            if is_out_of_memory(error):
                 raise MemoryError from None  # the batcher then tries fewer rows
             fix = (
                 "Check that it is a text encoder, that the tokenizer is its own, and --max-length."

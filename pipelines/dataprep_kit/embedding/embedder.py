@@ -31,7 +31,7 @@ from dataprep_kit.tokens.ids import Ids
 _ON_CPU, _PADDED_ON_GPU, _ON_GPU = 1 << 10, 1 << 14, 1 << 17
 # Held while batches are issued to a device, but not while it works on them. A batch holds memory
 # only while it is issued, so one that does not fit is too large in itself.
-_ISSUING = threading.Lock()
+_ISSUING = threading.RLock()
 
 
 class TooLarge(DataprepError):
@@ -58,6 +58,7 @@ class Embedder:
         on_gpu = _PADDED_ON_GPU if self._body.pads else _ON_GPU
         self.budget = Budget(_ON_CPU if spec.device == "cpu" else on_gpu)
         self._in_fp32: Embedder | None = None
+        self._has_redone = False
         self._lock = threading.Lock()
         self.dimensions = int(self._run(Ids.of_lengths(np.zeros(4, np.int32), [4])).shape[1])
 
@@ -73,12 +74,22 @@ class Embedder:
         if self._spec.device == "cpu":
             self._share_out(ids, order, vectors, self._spec.threads)
         else:
-            vectors[order] = self._run(ids.take(order))
+            vectors[order] = self._run_making_room(ids.take(order))
         failed = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
         if not len(failed) or self._spec.precision == "fp32":
             return vectors, 0
         vectors[failed] = self._redo(ids.take(failed))
         return vectors, len(failed)
+
+    def _run_making_room(self, ids: Ids) -> Any:
+        try:
+            return self._run(ids)
+        except TooLarge:
+            if not self._has_redone:
+                raise
+        with self._lock:
+            self._in_fp32 = None
+            return self._run(ids)
 
     def _share_out(self, ids: Ids, order: Any, vectors: Any, most: int) -> None:
         """Cores are faster each on its own batch than together on one."""
@@ -127,8 +138,10 @@ class Embedder:
     def _redo(self, ids: Ids) -> Any:
         spec = replace(self._spec, precision="fp32")
         with self._lock:
+            self._has_redone = True
             try:
-                self._in_fp32 = self._in_fp32 or Embedder(spec)
+                with _ISSUING:  # weights that do not fit would starve the other lane meanwhile
+                    self._in_fp32 = self._in_fp32 or Embedder(spec)
                 return self._in_fp32(ids)[0]
             except TooLarge:
                 self._in_fp32 = None

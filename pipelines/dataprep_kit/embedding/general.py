@@ -5,7 +5,6 @@ Padding there leaves every token the position that it has in a batch of one.
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import torch
@@ -14,6 +13,7 @@ from dataprep_kit.embedding.batch import Batch
 from dataprep_kit.embedding.rotary import Scaling
 from dataprep_kit.embedding.unpadded import NewLinear, plain_linear
 from dataprep_kit.models.files import ModelFiles
+from dataprep_kit.models.forward import Forward
 from dataprep_kit.models.loading import load_transformer
 
 # transformers reads a padding mask back from the device, but takes a finished mask as it is.
@@ -32,8 +32,7 @@ class General:
         self.vocab_size: int = self._model.get_input_embeddings().weight.shape[0]
         padding = getattr(self._model.config, "pad_token_id", None)
         self._padding = padding if type(padding) is int and 0 <= padding < self.vocab_size else 0
-        takes = inspect.signature(self._model.forward).parameters
-        self._extras = {"use_cache": False} if "use_cache" in takes else {}
+        self._forward = Forward(self._model, device)
         self.scaling = Scaling(self._model)
         self._finished_up_to = 0 if device == "cpu" else _longest_finished(self._model.config)
         if new_linear is not plain_linear:
@@ -45,8 +44,7 @@ class General:
 
     def __call__(self, batch: Batch) -> Any:
         ids = batch.padded(batch.ids).masked_fill(~batch.mask, self._padding)
-        output = self._model(input_ids=ids, attention_mask=self._mask(batch), **self._extras)
-        return output.last_hidden_state
+        return self._forward(input_ids=ids, attention_mask=self._mask(batch)).last_hidden_state
 
     def _mask(self, batch: Batch) -> Any:
         if batch.longest > self._finished_up_to:
