@@ -8,13 +8,14 @@ import json
 import os
 import select
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+
+from ports import free_ports
 
 _NOTICING_DEATHS = {
     "health_check_initial_delay_ms": 0,
@@ -75,7 +76,7 @@ class Cluster:
 def ray_cluster(environment=(), dashboard=False, replaces_nodes=True):
     """Two worker nodes with one CPU each, and a head with none. `environment` is the nodes'."""
     with private_ray() as private:
-        settings = json.dumps({"dashboard": dashboard, "replaces_nodes": replaces_nodes})
+        settings = json.dumps([dashboard, *free_ports(1), replaces_nodes])
         process = subprocess.Popen(
             [sys.executable, __file__, settings],
             stdin=subprocess.PIPE,
@@ -88,12 +89,10 @@ def ray_cluster(environment=(), dashboard=False, replaces_nodes=True):
             yield Cluster(process, private | {"RAY_ADDRESS": address}, address, dashboard)
 
 
-def _own_a_cluster(dashboard, replaces_nodes):
+def _own_a_cluster(dashboard, port, replaces_nodes):
     answers, sys.stdout = sys.stdout, sys.stderr
     from ray import cluster_utils
 
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
     head = {"include_dashboard": dashboard, "dashboard_port": port, "num_cpus": 0}
     head |= {"dashboard_agent_listen_port": 0, "_system_config": _NOTICING_DEATHS}
     cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=head)
@@ -106,7 +105,8 @@ def _own_a_cluster(dashboard, replaces_nodes):
         if "add" in request:
             return cluster.add_node(**request["add"]).node_id
         if "remove" in request:
-            return cluster.remove_node(nodes[request["remove"]], allow_graceful=True)
+            cluster.remove_node(nodes[request["remove"]], allow_graceful=True)
+            return cluster.wait_for_nodes()  # or the next driver may still count it
         return {name: raylet(n).pid for name, n in nodes.items() if raylet(n).poll() is None}
 
     try:
@@ -126,4 +126,4 @@ def _own_a_cluster(dashboard, replaces_nodes):
 
 
 if __name__ == "__main__":
-    _own_a_cluster(**json.loads(sys.argv[1]))
+    _own_a_cluster(*json.loads(sys.argv[1]))

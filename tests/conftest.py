@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,11 +16,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.fixture(scope="session", autouse=True)
-def private_caches(tmp_path_factory):
-    """Engine verdicts and the caches of `datasets` stay out of the user's own."""
-    os.environ["DATAPREP_CACHE"] = str(tmp_path_factory.mktemp("dataprep-cache"))
-    os.environ["HF_DATASETS_CACHE"] = str(tmp_path_factory.mktemp("datasets-cache"))
+def pytest_configure(config):
+    """Caches stay out of the user's own. `datasets` reads this as tests are collected."""
+    folder = tempfile.TemporaryDirectory(prefix="dataprep-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    for name in ("DATAPREP_CACHE", "HF_DATASETS_CACHE"):
+        os.environ[name] = os.path.join(folder.name, name.lower())
 
 
 @pytest.hookimpl(wrapper=True)

@@ -2,12 +2,11 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +14,8 @@ from pathlib import Path
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+
+from ports import free_ports
 
 BUCKET = "bucket"
 KEY_ID = "AKIANOTAREALKEYID000"
@@ -97,7 +98,7 @@ def key_of(url):
 @contextmanager
 def moto():
     """Holds its objects in memory."""
-    (port,) = _free_ports(1)
+    (port,) = map(str, free_ports(1))
     with _running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port) as s:
         yield s
 
@@ -108,7 +109,7 @@ def seaweedfs(parent=None):
 
     Writes in its first 15 seconds wait for its master to warm up.
     """
-    ports = _free_ports(8)
+    ports = free_ports(8)
     names = [
         f"{part}.port{api}" for part in ("s3", "master", "volume", "filer") for api in ("", ".grpc")
     ]
@@ -140,14 +141,6 @@ def seaweedfs(parent=None):
                 Path(f"/tmp/seaweedfs-{name.split('.')[0]}-grpc-{port}.sock").unlink(
                     missing_ok=True
                 )
-
-
-def _free_ports(count):
-    with ExitStack() as stack:
-        sockets = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [str(each.getsockname()[1]) for each in sockets]
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import json
 import shutil
 import subprocess
-import time
+import sys
 from functools import cache as once
 
 import numpy as np
@@ -16,7 +16,7 @@ from dataprep_kit.caching import users
 from dataprep_kit.caching.store import EntryStore
 from dataprep_kit.stages.tokenize import EngineMismatch, Tokenize
 from dataprep_kit.tokens import choice
-from support import DATAPREP, cli, documents, jsonl, refusal, snapshot, write
+from support import cli, documents, jsonl, refusal, snapshot, write
 from tokenizing import BERT, GPT2, SMOLLM, T5, awkward_texts
 
 TEXTS = documents(40, words=8)
@@ -173,11 +173,13 @@ def test_a_killed_run_keeps_its_work_even_through_pruning(tmp_path, small_tokeni
     options = ["--tokenizer", small_tokenizer, "--max-length", 16, "--engine", "reference"]
     options += ["--shard-size", "20KB", "--json"]
     command = ["cache", source, "-o", tmp_path / "out", *options, "--workers"]
-    process = subprocess.Popen([DATAPREP, *map(str, command), "0"], stdout=subprocess.DEVNULL)
-    while process.poll() is None and not any(tmp_path.glob("out/.dataprep/receipts/*")):
-        time.sleep(0.002)
-    process.kill()
-    assert process.wait() == -9 and not (tmp_path / "out/_manifest.json").exists()
+    dying = (
+        "import os; from dataprep_kit.output.workspace import Workspace as W; f = W.save_receipt\n"
+        "W.save_receipt = lambda *given: (f(*given), os.kill(os.getpid(), 9))\n"
+        "import dataprep_cli.__main__"
+    )
+    process = subprocess.run([sys.executable, "-c", dying, *map(str, command), "0"], check=False)
+    assert process.returncode == -9 and not (tmp_path / "out/_manifest.json").exists()
     assert DiskCache(tmp_path / "out/_store").prune().entries == 0
     stored = len(DiskCache(tmp_path / "out/_store"))
     summary = json.loads(cli(*command, 2).stdout)

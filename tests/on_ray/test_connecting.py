@@ -3,6 +3,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 
 import psutil
 import pytest
@@ -22,14 +23,14 @@ def environment():
 
 def test_a_private_ray_keeps_to_loopback_and_ends_with_the_command(environment, tmp_path):
     write(tmp_path / "in.jsonl", jsonl(documents(300)))
-    os.mkfifo(tmp_path / "gate")
-    write(tmp_path / "wait.py", "def wait(table):\n    open('gate').read()\n    return table\n")
+    stage = "import time\ndef wait(table):\n    open('running', 'w')\n    time.sleep(120)\n"
+    write(tmp_path / "wait.py", stage)
     flags = ["--stage", "wait.py:wait", "--executor", "ray", "--workers", "1", "-q"]
     command = [DATAPREP, "convert", "in.jsonl", "-o", "out", *flags]
-    with (
-        subprocess.Popen(command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE) as driver,
-        (tmp_path / "gate").open("w"),  # this waits until a task is running
-    ):
+    with subprocess.Popen(command, env=environment, cwd=tmp_path, stderr=subprocess.PIPE) as driver:
+        while not (tmp_path / "running").exists():
+            assert driver.poll() is None, driver.stderr.read()
+            time.sleep(0.05)
         family = psutil.Process(driver.pid).children(recursive=True)
         commands, addresses = zip(*describe(family), strict=True)
         driver.send_signal(signal.SIGTERM)

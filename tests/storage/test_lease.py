@@ -113,9 +113,15 @@ def test_a_stopped_driver_that_wakes_up_does_no_harm(server, proxy, job):
     stopped = threading.Event()
 
     def rule(request):
-        if proxy.sent("put", "/staged/") and not stopped.is_set():
+        # At a renewal's read, so that none of its writes can land after the rival has looked.
+        renewing = request.operation == "get" and request.key.endswith("/lock")
+        if stopped.is_set() or not proxy.sent("put", "/staged/"):
+            return
+        if renewing:
             driver.send_signal(signal.SIGSTOP)
             stopped.set()
+        elif not request.key.endswith("/lock"):
+            stopped.wait(60)
 
     proxy.rule = rule
     start = "from dataprep_kit.storage import lease; lease.TERM = 1; import dataprep_cli.__main__"
