@@ -195,3 +195,10 @@ def test_chats_in_json_and_in_parquet(tmp_path):
         assert [e for e, found in zip(BAD_CHATS, check.findings) if e not in found.cause] == []
     lenient = "chat: {alternate: false, roles: [system, user, assistant, tool, robot]}"
     assert lines(checked(tmp_path, path, lenient)["chat"]) == [5, 6, 12, 13]
+
+
+@pytest.mark.parametrize(("kind", "broken"), [("float", [5]), ("string", [2, 3, 5])])
+def test_a_csv_number_is_allowed_in_any_spelling(tmp_path, kind, broken):
+    rules = f"columns: {{v: {{type: {kind}, allowed: [1.5, 2.0]}}}}"
+    checks = checked(tmp_path, "v,w\n1.50,x\n2,x\n2.0,x\n3,x\n", rules, name="a.csv")
+    assert lines(checks["allowed(v)"]) == broken

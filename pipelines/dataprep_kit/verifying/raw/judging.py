@@ -89,10 +89,11 @@ class Judging:
             return partial(well_formed, rule)
         if rule.kind == "tokens":
             return partial(token_lengths, rule, self._tokenizer_for(rule))
-        typed = any(
-            (other.kind, other.column) == ("type", rule.column) and other.settings["is"] != "string"
-            for other in self._rules.rules
-        )
+        alike = (r for r in self._rules.rules if (r.kind, r.column) == ("type", rule.column))
+        types = {other.settings["is"] for other in alike}
+        typed = bool(types - {"string"})
+        if rule.kind == "allowed" and types & {"int", "float"}:
+            return partial(value_rules.judge, rule, value_rules.is_allowed_number, typed)
         if rule.kind == "not_null":
             return partial(value_rules.not_null, rule, typed)
         return partial(value_rules.judge, rule, value_rules.TESTS[rule.kind], typed)

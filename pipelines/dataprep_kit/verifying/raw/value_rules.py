@@ -163,6 +163,16 @@ def lacks(values: Values, settings: Settings) -> list[Verdict]:
     return [(values, bad, lambda _: f"has a match for {shown(settings['regex'])}")]
 
 
+def is_allowed_number(values: Values, settings: Settings) -> list[Verdict]:
+    """In a column of numbers, a CSV cell may spell one in any way."""
+    ((_, bad, cause),) = is_allowed(values, settings)
+    allowed = {value for _, value in settings["values"] if type(value) in (int, float)}
+    for some, numbers in as_numbers(values)[0] if values.cells else ():
+        fitting = np.fromiter(map(allowed.__contains__, numbers.tolist()), bool, len(some))
+        bad[np.searchsorted(values.origins, some.origins[fitting])] = False
+    return [(values, bad, cause)]
+
+
 def is_allowed(values: Values, settings: Settings) -> list[Verdict]:
     texts = [text for text, _ in settings["values"]]
     good = np.zeros(len(values), bool)
