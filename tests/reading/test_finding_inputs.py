@@ -182,3 +182,10 @@ def test_an_output_that_was_changed_is_not_passed_on(part, tmp_path, monkeypatch
     message = refusal(dataprep_kit.convert, made / part, tmp_path / "second", workers=0)
     assert f"{shard}: has changed" in message
     assert dataprep_kit.convert(shard, tmp_path / "third", workers=0).rows
+
+
+def test_a_url_that_lost_a_slash_makes_no_local_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = write(tmp_path / "in.jsonl", jsonl(["a"]))
+    assert "Write s3://" in refusal(dataprep_kit.convert, source, "s3:/bucket/out", exit_code=2)
+    assert not (tmp_path / "s3:").exists()

@@ -6,6 +6,8 @@ from functools import partial
 import pytest
 
 import dataprep_kit
+from dataprep_kit.recipes.overrides import overrides
+from dataprep_kit.recipes.recipe import read_recipe
 from support import cli, documents, jsonl, manifest, refusal, snapshot, write
 
 run = partial(dataprep_kit.run, "recipe.yaml", workers=0)
@@ -128,3 +130,8 @@ def test_rules_are_drafted_once_and_then_left_to_the_user(tmp_path):
     assert run().ok and "not_null" in (tmp_path / "rules.yaml").read_text()
     edited = write(tmp_path / "rules.yaml", "version: 1\n")
     assert run().ok and edited.read_text() == "version: 1\n"
+
+
+def test_a_name_that_ends_in_a_slash_joins_with_one():
+    steps = read_recipe("recipe.yaml", overrides({"clean.output": "s3://bucket/a/"}))
+    assert [path for path, _ in steps[0].inputs] == ["s3://bucket/a/train"]

@@ -53,7 +53,9 @@ class Names:
         if not isinstance(value.content, str):
             cause = f"${{{match[1]}}} has several values, so it cannot be part of a text"
             raise node.error(cause, "Let it stand alone.")
-        return value.content
+        # An object store would not take two slashes for one.
+        doubled = match.string.startswith("/", match.end()) and not value.content.endswith("://")
+        return value.content.removesuffix("/") if doubled else value.content
 
     def _value(self, name: str, user: Node) -> Node:
         if name not in self._values:

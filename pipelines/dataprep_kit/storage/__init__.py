@@ -21,6 +21,7 @@ __all__ = [
 ]
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]+://", re.IGNORECASE)
+_ONE_SLASH = re.compile(r"(s3a?|gs|gcs|az|abfs|hf|https?):/(?!/)", re.IGNORECASE)
 _LOCAL = LocalStore()
 
 
@@ -29,6 +30,9 @@ def is_url(path: str) -> bool:
 
 
 def store_for(path: str) -> Store:
+    if mistyped := _ONE_SLASH.match(path):
+        fix = f"Write {mistyped[0]}/, and in Python give it as a string, not as a Path."
+        raise DataprepError(f"a path starts with {mistyped[0]}, like a URL that lost a slash", fix)
     if not is_url(path):
         return _LOCAL
     scheme = path.partition("://")[0].lower()
