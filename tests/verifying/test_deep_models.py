@@ -1,5 +1,6 @@
 """Vectors and cached states against the fp32 model."""
 
+import json
 import shutil
 
 import numpy as np
@@ -237,3 +238,12 @@ def test_rows_whose_vectors_were_rejected_are_rightly_missing(options, embed, mo
     with miswriting(lambda records: records[0].update(embedding=records[1]["embedding"])):
         embed(**options)
     assert failures(deep(out))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "bits"])
+def test_a_manifest_with_too_many_dimensions_is_a_finding(dtype, embed):
+    path = embed(format="npy", dtype=dtype) / "_manifest.json"
+    content = json.loads(path.read_text())
+    content["vectors"]["dimensions"] *= 2
+    path.write_text(json.dumps(content))
+    assert "says 128 dimensions" in deep(path.parent)["derived-rows"].findings[0].cause

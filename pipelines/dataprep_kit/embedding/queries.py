@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -73,7 +73,8 @@ class QueryEncoder:
 
     def floats(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """The same in float32, to compare with `as_floats` of stored vectors."""
-        if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        several = isinstance(texts, Collection) and not isinstance(texts, str)
+        if not several or not all(isinstance(text, str) for text in texts):
             raise DataprepError("queries must be a list of strings", "Put a single one in a list.")
         if not len(texts):
             return np.empty((0, self.vectors.dimensions), np.float32)

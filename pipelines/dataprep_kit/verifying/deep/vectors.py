@@ -15,6 +15,7 @@ from dataprep_kit.stages import Transform
 from dataprep_kit.stages.embed import Embed
 from dataprep_kit.tables.rows import Rows
 from dataprep_kit.verifying.deep.disk import chunks, zeros
+from dataprep_kit.verifying.deep.whereabouts import Unavailable
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -79,6 +80,9 @@ class ExpectedVectors:
         self._floats = zeros(count * vectors.dimensions, np.float32).reshape(-1, vectors.dimensions)
 
     def put(self, slots: NDArray[np.int64], floats: Floats) -> None:
+        if (given := floats.shape[1]) != (stated := self._vectors.dimensions):
+            cause = f"its manifest says {stated:,} dimensions, and the model gives {given:,}"
+            raise Unavailable(cause, "Run the command that made it again.")
         self._floats[slots] = as_floats(as_stored(floats, self._vectors), self._vectors)
 
     def differ(self, slots: NDArray[np.int64], found: Floats) -> NDArray[np.bool_]:
