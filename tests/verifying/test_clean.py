@@ -7,8 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from damaging import TEXTS, alarms, shop, verified
+from dataprep_kit import convert, tokenize
 from dataprep_kit.verifying.outputs.layouts import flat
 from support import jsonl, manifest, write
+from tokenizing import BERT
 
 __all__ = ["shop"]
 
@@ -124,3 +126,21 @@ def test_the_size_of_what_is_held_changes_nothing(format, shop, tmp_path, monkey
     parts = verified(*outs, html=tmp_path / "page.html")
     assert whole.ok and parts.checks == whole.checks
     assert [p.histograms for p in parts.profiles] == [p.histograms for p in whole.profiles]
+
+
+@pytest.mark.parametrize("format", TOKEN_FORMATS)
+def test_a_text_without_tokens_fails_no_packed_output(format, tmp_path):
+    source = write(tmp_path / "in.jsonl", jsonl(["one two", " ", "three four", "five six"]))
+    for lacking in ("add_eos", "add_bos")[format == "llmc" :]:
+        options = {"tokenizer": BERT, "format": format, "seq_len": 5, lacking: False}
+        tokenize(source, tmp_path / lacking, engine="reference", workers=0, **options)
+        assert verified(tmp_path / lacking).ok
+
+
+def test_data_beside_an_output_is_said_to_be_left_out(tmp_path):
+    write(tmp_path / "data/raw.jsonl", "{bad")
+    write(tmp_path / "data/README.txt", "no data")
+    convert(write(tmp_path / "in.jsonl", jsonl(["a"])), tmp_path / "data", workers=0)
+    (note,) = verified(tmp_path / "data").not_checked
+    assert "is an output, and 'raw.jsonl' is no part of it" in note
+    assert note in convert(tmp_path / "data", tmp_path / "again", workers=0).warnings

@@ -301,6 +301,12 @@ def test_wrong_ids_under_right_checksums(case, format, shop, tmp_path):
     assert "checksums" not in alarms(result)
 
 
+def test_a_doubled_eos_alone_fails_if_every_text_has_tokens(shop, tmp_path):
+    options = CONCAT | {"format": "megatron", "shard_size": "1MB", "add_bos": False}
+    out = shop.miswritten(tmp_path / "out", in_second_document(-2, EOS), **options)
+    assert_caught(verified(out), "eos-once", out / BIN)
+
+
 def test_a_finding_names_the_row_and_the_id(shop, tmp_path):
     rows = iter(range(1, 100))
     change = lambda row: next(rows) == 7 and setting(2, 999)(row)  # noqa: E731

@@ -98,6 +98,14 @@ def _named_sides(files: list[FileInfo]) -> list[str]:
     return sorted({match[1] for file in files if (match := _SIDE.search(file.path))})
 
 
+def beside_an_output(folder: str, others: list[str]) -> str | None:
+    """What to say of data files that an output's manifest hides from those who name its folder."""
+    if not (data := [n for n in others if format_by_name(n) and not _NOT_DATA.fullmatch(n)]):
+        return None
+    hidden = f"{without_secrets(folder)} is an output, and {listed(data, 3)} is no part of it"
+    return f"{hidden}; to read such files, name them"
+
+
 def companion_of(path: str, extension: str) -> str:
     return path.rpartition(".")[0] + extension
 
@@ -214,6 +222,7 @@ class _Finder:
             listed_too = {MANIFEST, WORKSPACE, *(split.name for split in manifest.splits)}
             others = sorted(names.keys() - listed_too)
             self.inputs.ignored += [without_secrets(names[name].path) for name in others]
+            self.inputs.notes += filter(None, [beside_an_output(path, others)])
             self.inputs.outputs[path] = manifest
             return shard_paths(path, manifest)
         if WORKSPACE in names and (len(names) == 1 or began_publishing(path)):

@@ -52,7 +52,9 @@ def _token_rules(folder: str, manifest: Manifest) -> TokenRules | None:
     if (tokens := manifest.tokenizer) is None:
         return None
     marks_documents = manifest.format in ("parquet", "hf", "mds", "nanotron")
-    options = manifest.options
+    has_lengths = marks_documents and any(c.name == LENGTHS_COLUMN for c in manifest.columns)
+    unmarked = tokens.seq_len and not has_lengths and not (tokens.prefix and tokens.suffix)
+    options, definition = manifest.options, _definition(folder, tokens)
     return TokenRules(
         tokens.vocab_size,
         tokens.dtype,
@@ -62,10 +64,9 @@ def _token_rules(folder: str, manifest: Manifest) -> TokenRules | None:
         tokens.seq_len,
         concatenated=bool(options.get("seq_len")) and options.get("packing") != "best-fit",
         chat=tokens.chat,
-        has_lengths=marks_documents
-        and bool(tokens.seq_len)
-        and any(column.name == LENGTHS_COLUMN for column in manifest.columns),
-        repeats=_repeats(folder, manifest, tokens),
+        has_lengths=has_lengths and bool(tokens.seq_len),
+        repeats=_repeats(definition, manifest, tokens),
+        empty_looks_doubled=bool(unmarked) and not (definition and _keeps_every_byte(definition)),
     )
 
 
@@ -79,20 +80,40 @@ class _Model(msgspec.Struct):
     type: str = ""
     unk_token: str | None = None
     unk_id: int | None = None
+    vocab: msgspec.Raw = msgspec.Raw(b"{}")
+
+
+class _Step(msgspec.Struct):
+    type: str = ""
+    behavior: str = ""
+    pretokenizers: list[_Step] = []
 
 
 class _Definition(msgspec.Struct):
     model: _Model
     added_tokens: list[_Added] = []
+    normalizer: _Step | None = None
+    pre_tokenizer: _Step | None = None
+
+
+def _keeps_every_byte(definition: _Definition) -> bool:
+    """So that any text gives a token."""
+    split = definition.pre_tokenizer or _Step()
+    kinds = {s.type if s.behavior != "Removed" else "" for s in split.pretokenizers or [split]}
+    if "ByteLevel" not in kinds or not kinds <= {"ByteLevel", "Split", "Digits"}:
+        return False
+    if definition.normalizer and definition.normalizer.type != "NFC":
+        return False
+    return sum(len(token) == 1 for token in msgspec.json.decode(definition.model.vocab)) >= 256
 
 
 def _repeats(
-    folder: str, manifest: Manifest, tokens: Tokens
+    definition: _Definition | None, manifest: Manifest, tokens: Tokens
 ) -> Literal["anywhere", "doubled", "nowhere"]:
     options, marks = manifest.options, {*tokens.prefix, *tokens.suffix}
     if not marks or options.get("parse_special_tokens"):
         return "nowhere"
-    if definition := _definition(folder, tokens):
+    if definition:
         model = definition.model
         never_from_text = {
             token.id

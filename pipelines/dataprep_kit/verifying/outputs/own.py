@@ -12,6 +12,7 @@ from dataprep_kit.embedding.stored import NUMPY_TYPES
 from dataprep_kit.errors import DataprepError, Place, bad_data
 from dataprep_kit.formats import FORMATS
 from dataprep_kit.output.manifest import MANIFEST, WORKSPACE, Counts, File, Manifest, read_manifest
+from dataprep_kit.reading.sources import beside_an_output
 from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.units import counted
 from dataprep_kit.urls import without_secrets
@@ -67,7 +68,7 @@ def check_output(folder: str, session: Session) -> Manifest | None:
         part.seen = [next(answers) for _ in part.shards]
         _check_counts(part, dataset.tally)
         _check_equal_shards(part, dataset.tally)
-        _check_strays(part, dataset.tally)
+        _check_strays(part, dataset)
     _soften(expected, dataset.tally)
     decoder = None
     if session.options.html and top.tokenizer:
@@ -192,10 +193,10 @@ def _check_equal_shards(part: _Part, tally: Tally) -> None:
             tally.fault("equal-shards", cause, shard.path)
 
 
-def _check_strays(part: _Part, tally: Tally) -> None:
+def _check_strays(part: _Part, dataset: Dataset) -> None:
     """A stray file is harmless unless a reader that globs for shards would take it for one."""
-    manifest = part.manifest
-    listed = {file.name for file in manifest.files()}
+    manifest, tally, others = part.manifest, dataset.tally, []
+    own = {file.name for file in manifest.files()}
     suffixes = {os.path.splitext(file.name)[1] for shard in manifest.shards for file in shard.files}
     if manifest.format in FORMATS:
         suffixes.update(FORMATS[manifest.format].extensions[:1])
@@ -203,9 +204,13 @@ def _check_strays(part: _Part, tally: Tally) -> None:
         name = os.path.basename(info.path)
         if info.kind != "folder" and not name.startswith((".", "_")):
             tally.count("no-stray-files")
-            if name not in listed and os.path.splitext(name)[1] in suffixes - {""}:
+            if name not in own and os.path.splitext(name)[1] in suffixes - {""}:
                 cause = "looks like a shard but is not in the manifest"
                 tally.fault("no-stray-files", cause, info.path)
+            elif name not in own:
+                others.append(name)
+    if note := beside_an_output(part.folder, others):
+        dataset.session.result.not_checked.append(note)
 
 
 def _soften(expected: Expected, tally: Tally) -> None:
@@ -214,7 +219,7 @@ def _soften(expected: Expected, tally: Tally) -> None:
         return
     if rules.repeats != "anywhere":
         tally.warn_only("bos-once", "eos-once")
-    if rules.seq_len and not rules.has_lengths and not rules.prefix:
-        tally.warn_only("eos-once")  # a text that gives no tokens leaves two in a row
+    if rules.empty_looks_doubled:
+        tally.warn_only("bos-once", "eos-once")
     if not rules.chat and not rules.seq_len:
         tally.warn_only("trainable-rows")

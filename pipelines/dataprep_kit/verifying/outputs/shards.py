@@ -31,6 +31,8 @@ class TokenRules:
     has_lengths: bool = False
     # Where one more delimiter is a fault. That depends on whether text can turn into one.
     repeats: Literal["anywhere", "doubled", "nowhere"] = "doubled"
+    # Where a text may give no tokens, and would then leave one delimiter twice in a row.
+    empty_looks_doubled: bool = False
 
 
 @dataclass(frozen=True)
