@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from dataprep_kit import DiskCache
+from dataprep_kit.caching.index import Index
 
 pytestmark = pytest.mark.filterwarnings("error::dataprep_kit.CacheDamageWarning")
 
@@ -52,6 +53,20 @@ def test_threads_and_processes_fill_a_new_store_together(tmp_path):
     assert [(process.communicate(), process.returncode)[1] for process in writers] == [0] * 3
     assert_holds(cache, [*range(400), *range(1000, 2200)])
     assert len(cache) == 1600
+
+
+def test_an_index_that_another_process_makes_just_too_late_is_used(tmp_path, monkeypatch):
+    connect = Index._connect
+
+    def overtaken(self):
+        monkeypatch.undo()
+        try:
+            return connect(self)
+        finally:
+            writer(tmp_path, 0, 10).communicate()
+
+    monkeypatch.setattr(Index, "_connect", overtaken)
+    assert_holds(DiskCache(tmp_path), range(10))
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

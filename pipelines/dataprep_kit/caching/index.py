@@ -104,11 +104,11 @@ class Index:
 
     def _attempt(self, action: Callable[[sqlite3.Connection], _Result]) -> _Result:
         with NO_FORK:
+            # A connection to a deleted index would go on giving its old offsets.
+            if (file := self._file_now()) != self._file:
+                self.close()
+                self._file = file
             try:
-                # A connection to a deleted index would go on giving its old offsets.
-                if (file := self._file_now()) != self._file:
-                    self.close()
-                    self._file = file
                 self._connection = self._connection or self._connect()
                 return action(self._connection)
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
@@ -116,7 +116,8 @@ class Index:
                 code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_CORRUPT)
                 if code & 0xFF in _UNSOUND or code == sqlite3.SQLITE_READONLY_DBMOVED:
                     raise _Unsound from None
-                if code == sqlite3.SQLITE_CANTOPEN and not os.path.exists(self._path):
+                # It was missing, even if another process has made it since.
+                if code == sqlite3.SQLITE_CANTOPEN and (file is None or file != self._file_now()):
                     raise _Unsound from None
                 fix = "Check the disk's free space and the folder's permissions, and try again."
                 cause = f"the store's index cannot be used ({error})"
