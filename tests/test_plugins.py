@@ -219,7 +219,11 @@ def test_looking_at_an_output_never_runs_its_code(flag, tmp_path):
     cli("convert", "in.jsonl", "-o", "out", flag, "--workers", 0)  # so this process has no copy
     (tmp_path / "ran").unlink()
     assert dataprep_kit.verify("out", workers=0).ok
-    assert not dataprep_kit.verify("out", deep=True, workers=0).ok
+    if flag.startswith("--format"):
+        assert not dataprep_kit.verify("out", deep=True, workers=0).ok
+    else:
+        message = refusal(dataprep_kit.verify, "out", deep=True, workers=0, exit_code=2)
+        assert "runs no code unasked" in message
     for look in (dataprep_kit.inspect, open_dataset, partial(convert, output="copy")):
         with suppress(dataprep_kit.DataprepError):  # a plugin's own format cannot be read
             look("out")
