@@ -13,6 +13,8 @@ import time
 role, action, number = os.environ["FAULT"].split()
 is_worker = sys.argv[0] == "-c"
 driver = os.getppid() if is_worker else os.getpid()
+if not is_worker:  # tests that a shell runs in the background pass SIGINT on as ignored
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def step():
