@@ -8,6 +8,7 @@ import json
 import sys
 import tempfile
 import time
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -71,8 +72,9 @@ def main() -> int:
                     print(table.markdown(), flush=True)
                     result["tables"].append(asdict(table))
                     verdicts += [check.met for check in table.checks()]
-            except BenchError as error:
-                log(f"Suite {name} failed: {error}")
+            except Exception as error:  # the other suites are still worth their time
+                why = error if isinstance(error, BenchError) else traceback.format_exc()
+                log(f"Suite {name} failed: {why}")
                 result["error"] = str(error)
                 failed.append(name)
         path.write_text(json.dumps(results, indent=1) + "\n")

@@ -21,6 +21,7 @@ BUCKET = "bucket"
 KEY_ID = "AKIANOTAREALKEYID000"
 SECRET = "notARealSecretButItMustNeverBeShown00000"
 _START_SECONDS = 90
+_SEAWEEDFS_WARM_UP_SECONDS = 16
 
 
 def environment_for(endpoint):
@@ -45,6 +46,10 @@ class Server:
     """It has one bucket, BUCKET. The methods take URLs, and use none of dataprep's code."""
 
     endpoint: str
+    warm_at: float = 0
+
+    def wait_until_warm(self):
+        time.sleep(max(0, self.warm_at - time.monotonic()))
 
     @property
     def environment(self):
@@ -107,7 +112,7 @@ def moto():
 def seaweedfs(parent=None):
     """Checks signatures, and holds its objects on disk, in a temporary folder under `parent`.
 
-    Writes in its first 15 seconds wait for its master to warm up.
+    For its first 15 seconds its master makes writes wait, and some then fail: `wait_until_warm`.
     """
     ports = free_ports(8)
     names = [
@@ -135,6 +140,7 @@ def seaweedfs(parent=None):
         command = ["weed", "server", *(f"-{name}={value}" for name, value in flags.items())]
         try:
             with _running(command, ports[0], cwd=folder) as server:
+                server.warm_at = time.monotonic() + _SEAWEEDFS_WARM_UP_SECONDS
                 yield server
         finally:  # no flag moves these
             for name, port in zip(names[1::2], ports[1::2]):

@@ -84,6 +84,7 @@ def _losing_a_node(bench: Bench, tokenizer: str) -> Table:
         mock.patch.dict(os.environ, server.environment | cluster.environment),
         ThreadPoolExecutor(4) as pool,
     ):
+        server.wait_until_warm()
         folder, finished = server.new_folder(), threading.Event()
         source, out = f"{folder}/in", f"{folder}/out"
         list(pool.map(lambda f: server.put(f"{source}/{f.name}", f.read_bytes()), files.iterdir()))

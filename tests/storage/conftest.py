@@ -20,6 +20,7 @@ def started():
 
 @pytest.fixture(scope="package", params=["moto", "seaweedfs"])
 def servers(request, started):
+    started[request.param].wait_until_warm()
     with proxied(started[request.param]) as proxy:
         yield started[request.param], proxy
 
