@@ -7,12 +7,15 @@ from dataclasses import dataclass
 from functools import partial
 
 from dataprep_kit.core.digests import digest_of_value
-from dataprep_kit.core.version import installed_version
+from dataprep_kit.core.units import MB
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.models.tokens import probe
 from dataprep_kit.models.tokens.engines import FAST_ENGINES, Reference
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, try_engine
 from dataprep_kit.models.tokens.verdicts import PASSED, Verdicts
+
+# Stands for the input's size where a model or a check takes most of the time.
+BESIDE_OTHER_WORK = MB
 
 
 @dataclass(frozen=True)
@@ -27,11 +30,18 @@ class EngineChooser:
         self._spec = spec
         self._verdicts = Verdicts()
 
-    def choose(self, candidates: Sequence[str], executor: Executor) -> Choice:
+    def choose(
+        self, candidates: Sequence[str], executor: Executor, size: int = BESIDE_OTHER_WORK
+    ) -> Choice:
+        """`size` is that of the input, in bytes."""
         passed_over: list[str] = []
-        for name in candidates:
-            version = installed_version(FAST_ENGINES[name].package)
-            verdict = self._verdict(name, executor) if version else "is not installed"
+        if candidates and not worth_loading(candidates, size):
+            return reference("the input is too small to repay loading a fast engine")
+        for name in worth_loading(candidates, size):
+            kind = FAST_ENGINES[name]
+            version = kind.version()
+            missing = f"needs the {kind.extra} extra" if kind.extra else "is not installed"
+            verdict = self._verdict(name, executor) if version else missing
             if version and verdict == PASSED:
                 reason = "matched the reference on the probe and on a sample of this data"
                 return Choice(name, version, "; ".join([reason, *passed_over]))
@@ -58,7 +68,7 @@ class EngineChooser:
         return outcome
 
     def _key(self, name: str) -> str:
-        versions = [installed_version(kind.package) for kind in (FAST_ENGINES[name], Reference)]
+        versions = [kind.version() for kind in (FAST_ENGINES[name], Reference)]
         spec = self._spec
         return digest_of_value(
             spec.digest, spec.parse_special_tokens, spec.normalizer, name, versions, probe.VERSION
@@ -66,4 +76,8 @@ class EngineChooser:
 
 
 def reference(reason: str) -> Choice:
-    return Choice(Reference.name, installed_version(Reference.package) or "", reason)
+    return Choice(Reference.name, Reference.version() or "", reason)
+
+
+def worth_loading(candidates: Sequence[str], size: int) -> list[str]:
+    return [name for name in candidates if size >= FAST_ENGINES[name].smallest_input]

@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from dataprep_kit.models.tokens import patterns
 from dataprep_kit.models.tokens.definition import Definition
 
 # Letters that no normalizer turns into something else and that join no grapheme with a space:
@@ -23,14 +24,7 @@ _AFTER_NEWLINE = f"(?<=[!-~\u3002]\n)(?={_LETTER})|(?<={_LETTER}\n)(?={_LETTER})
 _LOCAL_NORMALIZERS = {"NFC", "NFD", "NFKC", "NFKD", "Lowercase", "StripAccents", "BertNormalizer"}
 _DROP_SPACES = {"Whitespace", "WhitespaceSplit", "BertPreTokenizer"}
 _ONLY_SPLIT_FURTHER = {"Digits", "Punctuation", *_DROP_SPACES}
-
-# The word patterns of GPT-2, and of GPT-4, Llama 3 and Qwen, which differ in runs of digits.
-GPT2_PATTERN = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
-_LLAMA3 = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}"
-    r"| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
-_WORD_PATTERNS = {GPT2_PATTERN, _LLAMA3, _LLAMA3.replace("{1,3}", "")}
+_WORD_PATTERNS = {patterns.GPT2, patterns.LLAMA3, patterns.QWEN}
 
 
 def normalizes_locally(definition: Definition) -> bool:

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import random
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.core.ids import Ids, runs_of_about
-from dataprep_kit.core.lazy import pa
+from dataprep_kit.core.lazy import np, pa, pc
 from dataprep_kit.core.tables.rows import Rows
+from dataprep_kit.core.tables.schema import single_array
 from dataprep_kit.core.units import format_size
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.models.tokens.cutting import split_text
 from dataprep_kit.models.tokens.engines import Reference
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
+
+Texts: TypeAlias = "list[str] | pa.Array"
 
 _PIECE = 1 << 17  # longer documents are cut, where that is safe
 _GROUP = 1 << 21  # characters given to an engine at once
@@ -38,21 +42,29 @@ class TokenEncoder:
     memory: int  # for one worker
 
     def add_ids(self, rows: Rows) -> Rows:
-        texts = rows.strings(self.column)
+        engine = load(self.tokenizer).engine(self.engine)
+        column = single_array(rows.table[self.column])
+        lengths = pc.binary_length(column).to_numpy()
+        texts: Texts
         counts = None
-        if max(map(len, texts)) > _PIECE:
-            texts, counts = self._cut(texts, rows)
+        if lengths.max() > _PIECE:
+            texts, counts = self._cut(rows.strings(self.column), rows)
+            lengths = np.array(list(map(len, texts)))
+        else:
+            texts = (
+                column.cast(pa.large_string()) if engine.reads_arrow else rows.strings(self.column)
+            )
         parts = []
-        for run in runs_of_about(_GROUP, list(map(len, texts))):
+        for run in runs_of_about(_GROUP, lengths):
             values, offsets = self._encode(texts[run])
             parts.append(Ids(values.astype(self.dtype), offsets))
         ids = Ids.concatenate(parts)
         parts.clear()
-        self._check_sample(texts, ids)
+        self._check_sample(texts, lengths.tolist(), ids)
         del texts
         ids = (ids.joined(counts) if counts else ids).framed(self.prefix, self.suffix, self.dtype)
-        column = pa.ListArray.from_arrays(pa.array(ids.offsets, pa.int32()), ids.values)
-        return rows.with_column(TOKEN_COLUMN, column)
+        lists = pa.ListArray.from_arrays(pa.array(ids.offsets, pa.int32()), ids.values)
+        return rows.with_column(TOKEN_COLUMN, lists)
 
     def _cut(self, texts: list[str], rows: Rows) -> tuple[list[str], list[int]]:
         loaded = load(self.tokenizer)
@@ -73,10 +85,10 @@ class TokenEncoder:
             counts.append(len(parts))
         return cut, counts
 
-    def _encode(self, texts: list[str]) -> Ids:
+    def _encode(self, texts: Texts) -> Ids:
         engine = load(self.tokenizer).engine(self.engine)
         try:
-            return engine.encode(texts)
+            return engine.encode(texts) if isinstance(texts, list) else engine.encode_array(texts)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise
         except BaseException as error:  # Rust panics are not Exceptions
@@ -85,23 +97,23 @@ class TokenEncoder:
             cause = f"the tokenizer {self.tokenizer.name} failed ({error!s:.200})"
             raise DataprepError(cause, "Check that it has a token for unknown text.") from None
 
-    def _check_sample(self, texts: list[str], ids: Ids) -> None:
+    def _check_sample(self, texts: Texts, lengths: list[int], ids: Ids) -> None:
         if self.engine == Reference.name:
             return
         # Seeded by the data, so that a rerun checks the same documents.
-        characters = sum(map(len, texts))
+        characters = sum(lengths)
         rng = random.Random(characters)
         budget = max(_CHECKED_AT_LEAST, characters * _CHECKED_SHARE)
         chosen = []
         for index in rng.sample(range(len(texts)), min(len(texts), int(budget))):
-            length = len(texts[index])
+            length = lengths[index]
             # A document longer than what is left is taken with a chance that evens it out.
             if length <= _GROUP and length * rng.random() < budget:
                 chosen.append(index)
             if (budget := budget - length) <= 0:
                 break
-        chosen = chosen or [min(range(len(texts)), key=lambda index: len(texts[index]))]
-        sample = [texts[index] for index in chosen if len(texts[index]) <= _GROUP]
+        chosen = chosen or [min(range(len(texts)), key=lengths.__getitem__)]
+        sample = [str(texts[index]) for index in chosen if lengths[index] <= _GROUP]
         if not sample:
             return
         wrong = load(self.tokenizer).first_difference(sample, ids.take(chosen))

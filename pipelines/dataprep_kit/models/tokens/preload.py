@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from dataprep_kit.models.tokens.choice import EngineChooser
+from dataprep_kit.models.tokens.choice import EngineChooser, worth_loading
 from dataprep_kit.models.tokens.engines import FAST_ENGINES
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load, try_engine
 from dataprep_kit.models.tokens.memory import memory_of_tokenizer, worker_memory
@@ -11,9 +11,12 @@ from dataprep_kit.storage import store_for
 
 
 def preload(
-    name: str, revision: str | None, parse_special_tokens: bool, fast: bool, memory: int
+    name: str, revision: str | None, parse_special_tokens: bool, size: int, memory: int
 ) -> None:
-    """Workers keep tokenizers by content, so a wrong guess costs only time."""
+    """Workers keep tokenizers by content, so a wrong guess costs only time.
+
+    `size` is that of the input, or 0 if no fast engine is wanted.
+    """
     from huggingface_hub.constants import HF_HUB_CACHE
 
     with suppress(Exception):  # the real load explains what is wrong
@@ -26,5 +29,5 @@ def preload(
         spec = TokenizerSpec(name, path, store.digest(path), parse_special_tokens)
         definition = load(spec).definition
         fitting = [engine for engine, kind in FAST_ENGINES.items() if kind.fits(definition)]
-        if fast and fitting and EngineChooser(spec).trusts(fitting[0]):
-            try_engine(spec, fitting[0], None)
+        if trusted := next(filter(EngineChooser(spec).trusts, worth_loading(fitting, size)), None):
+            try_engine(spec, trusted, None)

@@ -90,16 +90,17 @@ class Tokenize(ReadsText):
         return (own, NO_TEMPLATE_COLUMN) if self.follows else ()
 
     def requirements(self, sources: Sequence[Source]) -> Requirements:
-        return Requirements(warm_up=self._warm_up)
+        return Requirements(warm_up=partial(self._warm_up, sources))
 
-    def _warm_up(self, memory: int) -> Callable[[], None] | None:
+    def _warm_up(self, sources: Sequence[Source], memory: int) -> Callable[[], None] | None:
+        from dataprep_kit.formats.reading.tasks import decoded_size
         from dataprep_kit.models.tokens.preload import preload
 
         if os.path.exists(self.tokenizer):
             return None
-        fast = self.engine != "reference"
+        size = 0 if self.engine == "reference" else sum(map(decoded_size, sources))
         return partial(
-            preload, self.tokenizer, self.revision, self.parse_special_tokens, fast, memory
+            preload, self.tokenizer, self.revision, self.parse_special_tokens, size, memory
         )
 
     def stage_setup(self, run: Run) -> Setup:

@@ -13,6 +13,7 @@ from dataprep_kit.core.manifest import Tokens
 from dataprep_kit.core.tables.rows import Rows, Transform
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats.base import TOKEN_COLUMN
+from dataprep_kit.formats.reading.tasks import decoded_size
 from dataprep_kit.models.tokens import choice
 from dataprep_kit.models.tokens.encoding import EngineMismatch, TokenEncoder
 from dataprep_kit.models.tokens.files import TokenizerFiles, find_tokenizer
@@ -122,7 +123,8 @@ class TokenizeSetup(SetupWithTokenizer):
         )
         if self.stage.engine == "reference" or (self._run.checked and not counts_fast):
             return choice.reference("asked for with --engine")
-        return self._chooser.choose(fast, context.executor)
+        size = choice.BESIDE_OTHER_WORK if preview else sum(map(decoded_size, self._run.sources))
+        return self._chooser.choose(fast, context.executor, size)
 
     def start_over(self, reason: StartOver) -> bool:
         if not isinstance(reason, EngineMismatch) or self._chooser is None:

@@ -13,6 +13,9 @@ from dataprep_kit.models.tokens.engines.base import FastEngine
 from dataprep_kit.models.tokens.engines.reference import Reference
 
 _DIGITS = "0123456789"
+# ByteLevel spells a byte as itself in Latin-1, unless that would be invisible.
+_INVISIBLE = [*range(0x21), *range(0x7F, 0xA1), 0xAD]
+BYTE_SPELLINGS = [chr(0x100 + _INVISIBLE.index(b) if b in _INVISIBLE else b) for b in range(0x100)]
 
 
 class Fastokens(FastEngine):
@@ -76,11 +79,8 @@ def _hazards(definition: Definition, reference: Reference) -> list[bytes]:
         hazards.append("'\u017f".encode())
     # It drops a byte that has no token, as in SmolLM2, where fastokens raises.
     if any(step["type"] == "ByteLevel" for step in steps):
-        shown = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-        hidden = [byte for byte in range(0x100) if byte not in shown]
         for byte in (*range(0xC0), *range(0xC2, 0xF5)):  # all that UTF-8 uses
-            spelling = chr(byte if byte in shown else 0x100 + hidden.index(byte))
-            if reference.tokenizer.token_to_id(spelling) is None:
+            if reference.tokenizer.token_to_id(BYTE_SPELLINGS[byte]) is None:
                 hazards.append(bytes([byte]))
     return hazards
 
