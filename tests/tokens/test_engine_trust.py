@@ -1,10 +1,11 @@
 """A fast engine is probed, sampled, and dropped with all its work when it differs."""
 
+import re
 import sys
 
 import pytest
 
-from dataprep_kit.models.tokens import choice, loaded
+from dataprep_kit.models.tokens import loaded
 from dataprep_kit.models.tokens.engines import Fastokens, word_cache
 from support import documents, jsonl, write
 from support.tokenizing import T5, awkward_texts, hub_file, ids_of, plain_ids
@@ -58,7 +59,9 @@ def test_one_mismatch_in_the_sample_discards_all_of_the_engines_work(run, monkey
     spoil(monkeypatch, lambda text: text.replace("QZQ", "?").replace("ZQZ", "?"))
     summary = run([*TEXTS[:5], "QZQ", *TEXTS, *(f"ZQZ {text}" for text in TEXTS)])
     assert summary.engine == "reference"
-    assert "differed from the reference on a document that starts 'ZQZ" in summary.engine_reason
+    assert re.search(
+        "differed from the reference on a document that starts .ZQZ", summary.engine_reason
+    )
     assert run().engine == "reference"
 
 
@@ -69,8 +72,7 @@ def test_an_engine_that_raises_is_dropped(run, monkeypatch):
 
 
 def test_a_platform_without_the_engine_still_works(run, monkeypatch):
-    installed = choice.installed_version
-    monkeypatch.setattr(choice, "installed_version", lambda p: p != "fastokens" and installed(p))
+    monkeypatch.setattr(Fastokens, "package", "not-fastokens")
     monkeypatch.setitem(sys.modules, "fastokens", None)
     assert run().engine_reason == "fastokens is not installed"
 
@@ -84,3 +86,8 @@ def test_the_word_cache_stays_right_as_it_forgets(tmp_path, monkeypatch):
     )
     assert summary.engine == "word-cache"
     assert ids == plain_ids(hub_file(T5), texts, suffix=[1])
+
+
+def test_a_small_input_loads_no_fast_engine(run):
+    summary = run(TEXTS[:3])
+    assert summary.engine == "reference" and "too small" in summary.engine_reason

@@ -7,6 +7,7 @@ import shutil
 import time
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -110,6 +111,7 @@ def _bring_up_to_date(
         return summary_of(request, inputs, "up to date", manifest, output.state.notes)
 
     from dataprep_kit.executors.choice import open_executor
+    from dataprep_kit.pipeline.warm_up import warm_up
 
     with ExitStack() as stack:
         executor = stack.enter_context(closing(open_executor(request.resources)))
@@ -117,9 +119,9 @@ def _bring_up_to_date(
         executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
         has_processes = request.resources.workers and executor.shares_a_machine
         warm_ups = (each.warm_up(executor.memory) for each in requirements if has_processes)
-        for call in filter(None, warm_ups):
+        if calls := list(filter(None, warm_ups)):
             for _ in range(executor.started):
-                executor.submit(None, call)
+                executor.submit(None, partial(warm_up, calls))
         maker = _new_maker(request, inputs)
         stack.callback(maker.close)
         options = _resolved_options(request, maker)

@@ -12,7 +12,7 @@ from dataprep_kit.core.tables.schema import single_array
 from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.models.tokens.cutting import split_text
 from dataprep_kit.models.tokens.encoding import TokenEncoder
-from dataprep_kit.models.tokens.engines import FAST_ENGINES
+from dataprep_kit.models.tokens.engines import Candidates, candidates_for
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
 from dataprep_kit.models.tokens.lock import tokenizer_lock
 from dataprep_kit.models.tokens.special_tokens import added_by_tokenizer
@@ -31,7 +31,7 @@ class AddedTokens:
     suffix: tuple[int, ...]
     prompt_tokens: int
     prompt_span: int  # from the first token, as sentence-transformers counts it for pooling
-    engines: tuple[str, ...]
+    engines: Candidates
 
 
 def find_added_tokens(tokenizer: TokenizerSpec, prompt: str) -> AddedTokens:
@@ -41,7 +41,7 @@ def find_added_tokens(tokenizer: TokenizerSpec, prompt: str) -> AddedTokens:
     with_special = [*prefix, *alone, *suffix]
     special = {token["id"] for token in loaded.definition.added_tokens if token.get("special")}
     span = len(with_special) - (with_special[-1] in special) if prompt and with_special else 0
-    engines = tuple(name for name, kind in FAST_ENGINES.items() if kind.fits(loaded.definition))
+    engines = candidates_for(loaded.definition)
     return AddedTokens(prefix, suffix, len(alone), span, engines)
 
 

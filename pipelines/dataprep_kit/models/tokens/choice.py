@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,7 +9,7 @@ from dataprep_kit.core.digests import digest_of_value
 from dataprep_kit.core.units import MB
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.models.tokens import probe
-from dataprep_kit.models.tokens.engines import FAST_ENGINES, Reference
+from dataprep_kit.models.tokens.engines import FAST_ENGINES, Candidates, Reference
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, try_engine
 from dataprep_kit.models.tokens.verdicts import PASSED, Verdicts
 
@@ -31,7 +30,7 @@ class EngineChooser:
         self._verdicts = Verdicts()
 
     def choose(
-        self, candidates: Sequence[str], executor: Executor, size: int = BESIDE_OTHER_WORK
+        self, candidates: Candidates, executor: Executor, size: int = BESIDE_OTHER_WORK
     ) -> Choice:
         """`size` is that of the input, in bytes."""
         passed_over: list[str] = []
@@ -79,5 +78,5 @@ def reference(reason: str) -> Choice:
     return Choice(Reference.name, Reference.version() or "", reason)
 
 
-def worth_loading(candidates: Sequence[str], size: int) -> list[str]:
-    return [name for name in candidates if size >= FAST_ENGINES[name].smallest_input]
+def worth_loading(candidates: Candidates, size: int) -> list[str]:
+    return [name for name, sizes in candidates.items() if size in sizes]

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation
 from dataprep_kit.core.lazy import np
+from dataprep_kit.models.tokens.engines import Candidates
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
 from dataprep_kit.models.tokens.lock import tokenizer_lock
 from dataprep_kit.models.tokens.special_tokens import TokenChoice, find_special_tokens
@@ -54,9 +55,7 @@ class PaddingRequest:
     eos: str | int | None
     add_special_tokens: bool  # a chat template writes its own special tokens
 
-    def resolve(
-        self, spec: TokenizerSpec, literals: Sequence[str]
-    ) -> tuple[Padding, tuple[str, ...]]:
+    def resolve(self, spec: TokenizerSpec, literals: Sequence[str]) -> tuple[Padding, Candidates]:
         """Runs in a worker. `literals` are the templates' texts. Also names the fast engines."""
         loaded, place = load(spec), SourceLocation(spec.name)
         with tokenizer_lock(tokenizer := loaded.reference.tokenizer):

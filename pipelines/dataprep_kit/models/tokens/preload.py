@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 
 from dataprep_kit.models.tokens.choice import EngineChooser, worth_loading
-from dataprep_kit.models.tokens.engines import FAST_ENGINES
+from dataprep_kit.models.tokens.engines import candidates_for
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load, try_engine
 from dataprep_kit.models.tokens.memory import memory_of_tokenizer, worker_memory
 from dataprep_kit.storage import store_for
@@ -28,6 +28,6 @@ def preload(
             return  # the run will go on with fewer workers
         spec = TokenizerSpec(name, path, store.digest(path), parse_special_tokens)
         definition = load(spec).definition
-        fitting = [engine for engine, kind in FAST_ENGINES.items() if kind.fits(definition)]
+        fitting = candidates_for(definition)
         if trusted := next(filter(EngineChooser(spec).trusts, worth_loading(fitting, size)), None):
             try_engine(spec, trusted, None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation
-from dataprep_kit.models.tokens.engines import FAST_ENGINES
+from dataprep_kit.models.tokens.engines import Candidates, candidates_for
 from dataprep_kit.models.tokens.loaded import LoadedTokenizer, TokenizerSpec, load
 
 
@@ -30,7 +30,7 @@ class SpecialTokens:
     suffix: tuple[int, ...]
     pad: int | None
     vocab_size: int
-    engines: tuple[str, ...]  # the fast ones that fit this tokenizer
+    engines: Candidates  # the fast ones that fit this tokenizer
 
 
 def find_special_tokens(
@@ -41,7 +41,7 @@ def find_special_tokens(
     prefix, suffix = added_by_tokenizer(loaded)
     prefix = _ids_for(spec, loaded, bos, prefix, required=bool(bos.add))
     suffix = _ids_for(spec, loaded, eos, suffix, required=True)
-    engines = tuple(name for name, kind in FAST_ENGINES.items() if kind.fits(loaded.definition))
+    engines = candidates_for(loaded.definition)
     largest = max([loaded.vocab_size - 1, *prefix, *suffix])
     padding = next(iter(suffix), None)
     if pad.chosen is not None:

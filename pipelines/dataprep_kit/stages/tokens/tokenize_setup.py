@@ -16,6 +16,7 @@ from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.formats.reading.tasks import decoded_size
 from dataprep_kit.models.tokens import choice
 from dataprep_kit.models.tokens.encoding import EngineMismatch, TokenEncoder
+from dataprep_kit.models.tokens.engines import Candidates
 from dataprep_kit.models.tokens.files import TokenizerFiles, find_tokenizer
 from dataprep_kit.models.tokens.loaded import TokenizerSpec
 from dataprep_kit.models.tokens.special_tokens import TokenChoice, find_special_tokens
@@ -115,7 +116,7 @@ class TokenizeSetup(SetupWithTokenizer):
             notes={"engine": engine.name, "engine_reason": engine.reason},
         )
 
-    def _engine(self, spec: TokenizerSpec, fast: Sequence[str], context: Context) -> choice.Choice:
+    def _engine(self, spec: TokenizerSpec, fast: Candidates, context: Context) -> choice.Choice:
         self._chooser = self._chooser or choice.EngineChooser(spec)
         preview = context.preview
         counts_fast = (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, ClassVar
 
@@ -46,6 +47,11 @@ class FastEngine(Engine):
     @abstractmethod
     def fits(definition: Definition) -> bool:
         """Whether it is worth probing on this tokenizer."""
+
+    @classmethod
+    def input_sizes(cls, definition: Definition) -> range:
+        """The sizes of input, in bytes, at which it is faster than the engines after it."""
+        return range(cls.smallest_input, sys.maxsize)
 
     @abstractmethod
     def encode_trusted(self, texts: list[str]) -> Ids: ...

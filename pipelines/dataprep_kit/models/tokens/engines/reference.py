@@ -34,9 +34,10 @@ class Reference(Engine):
 
     def id_count(self) -> int:
         """One more than the largest id."""
-        if self._definition.model_type == "Unigram":  # a list, so without gaps; and often huge
-            added = self.tokenizer.get_added_tokens_decoder()
-            return int(max(self.tokenizer.get_vocab_size(False) - 1, *added, 0) + 1)
+        count, spell = self.tokenizer.get_vocab_size(False), self.tokenizer.model.id_to_token
+        # Ids seldom have gaps, and making sure of that is faster than listing them.
+        if self._definition.model_type == "Unigram" or None not in map(spell, range(count)):
+            return int(max(count - 1, *self.tokenizer.get_added_tokens_decoder(), 0) + 1)
         return int(max(self.tokenizer.get_vocab().values()) + 1)
 
     def encode(self, texts: list[str]) -> Ids:

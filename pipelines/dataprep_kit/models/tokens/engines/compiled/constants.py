@@ -23,5 +23,6 @@ PASSED_OVER, HAS_RULES = LIMIT - 1, LIMIT - 2
 
 # Kernels read and write up to this many items past the end of the data.
 PADDING = 16
-WORDS_AT_ONCE = 128
+WORDS_AT_ONCE, WORD = 512, 5  # and the items that each takes
+LANES, LANE = 48, 112  # how many new words are merged side by side, and the items that each takes
 WHOLE_WORD_BITS = 1 << 21

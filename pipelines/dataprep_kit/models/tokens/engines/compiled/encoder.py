@@ -18,7 +18,7 @@ from dataprep_kit.models.tokens.engines.compiled.shape import Shape
 from dataprep_kit.models.tokens.engines.compiled.strings import padded_buffers, zeros
 from dataprep_kit.models.tokens.engines.compiled.vocabulary import tables_of
 
-_SLOTS = 1 << 20  # of 32 bytes
+_SLOTS = 1 << 19  # of 32 bytes
 _OVERFLOW = 1 << 22  # of 4 bytes
 
 
@@ -26,15 +26,18 @@ class Encoder:
     def __init__(self, shape: Shape, definition: Definition, tokenizer: Any) -> None:
         self._steps = steps_of(shape, tokenizer)
         self._classes = None if shape.splitter == c.UNMERGEABLE else Classes()
+        overflow = zeros(_OVERFLOW, np.int32)
+        overflow[:2] = 2, _OVERFLOW
         self._arguments = {
             **tables_of(shape, definition, tokenizer),
             "splitter": shape.splitter,
             "model": shape.model,
             "slots": zeros(4 * _SLOTS, np.int64),
             "slot_count": _SLOTS,
-            "overflow": zeros(_OVERFLOW, np.int32),
-            "overflow_size": _OVERFLOW,
-            "words": np.empty(5 * c.WORDS_AT_ONCE, np.int64),
+            "overflow": overflow,
+            "words": np.empty(c.WORD * c.WORDS_AT_ONCE, np.int64),
+            "lanes": np.zeros(c.LANES * c.LANE + c.PADDING, np.int32),
+            "lane_words": np.empty(c.LANES, np.int64),
         }
         heap.trim()
 
@@ -57,7 +60,7 @@ class Encoder:
             **self._arguments,
             marked=np.empty(longest, np.uint8),
             best=np.empty(longest),
-            work=np.empty(5 * longest, np.int64),
+            work=np.empty(5 * longest + c.LANES * (c.LANE + 1), np.int64),
             out=out,
             out_offsets=offsets,
         )

@@ -9,8 +9,13 @@ from dataprep_kit.core.lazy import pa
 from dataprep_kit.core.units import MB
 from dataprep_kit.models.tokens.definition import Definition
 from dataprep_kit.models.tokens.engines.base import FastEngine
+from dataprep_kit.models.tokens.engines.byte_pairs import Fastokens
+from dataprep_kit.models.tokens.engines.compiled import constants as c
 from dataprep_kit.models.tokens.engines.compiled.shape import shape_of
 from dataprep_kit.models.tokens.engines.reference import Reference
+
+_FAST_IN_FASTOKENS = (c.GPT2, c.LLAMA3, c.QWEN, c.O200K)
+_LARGE_VOCABULARY = 2 * MB  # of JSON, which is about 100,000 tokens
 
 
 class Compiled(FastEngine):
@@ -24,6 +29,15 @@ class Compiled(FastEngine):
     @staticmethod
     def fits(definition: Definition) -> bool:
         return shape_of(definition) is not None
+
+    @classmethod
+    def input_sizes(cls, definition: Definition) -> range:
+        """On byte-level BPE, fastokens runs half again as fast, but loads four times as long."""
+        sizes, shape = super().input_sizes(definition), shape_of(definition)
+        if not (shape and shape.splitter in _FAST_IN_FASTOKENS and Fastokens.version()):
+            return sizes
+        is_large = len(definition.model["vocab"]) > _LARGE_VOCABULARY
+        return range(sizes.start, 1000 * MB if is_large else 0)
 
     @classmethod
     def version(cls) -> str | None:

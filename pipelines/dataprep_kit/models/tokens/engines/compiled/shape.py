@@ -63,11 +63,8 @@ def _prepend_scheme(step: dict[str, Any]) -> str | None:
     """Of a Metaspace step with the usual marker. Older files have a flag in its place."""
     if step["type"] != "Metaspace" or step["replacement"] != MARKER:
         return None
-    return (
-        str(step.get("prepend_scheme") or "always")
-        if step.get("add_prefix_space") is not False
-        else "never"
-    )
+    usual = "never" if step.get("add_prefix_space") is False else "always"
+    return str(step.get("prepend_scheme") or usual)
 
 
 def _without_last(steps: _Steps, last: dict[str, Any]) -> tuple[_Steps, bool]:

@@ -23,6 +23,7 @@ from dataprep_kit.models.tokens.engines.compiled.strings import (
     from_buffers,
     padded_buffers,
     trie_of,
+    zeros,
 )
 
 _UNKNOWN_PENALTY = 10  # below the lowest score, as in SentencePiece
@@ -39,7 +40,7 @@ def tables_of(shape: Shape, definition: Definition, tokenizer: Any) -> dict[str,
     """`tokenizer` is the reference. Tables that the model has no use for are empty."""
     unused = {
         **trie_of(pa.array([""], _TEXT), [0]),
-        "whole_words": np.zeros(c.WHOLE_WORD_BITS // 8, np.uint8),
+        "whole_words": np.zeros(1, np.uint8),
         "symbols": np.zeros(0, np.int32),
         "ranks": empty_table(0),
         "merged": np.zeros(0, np.int32),
@@ -79,7 +80,7 @@ def _bpe(shape: Shape, definition: Definition) -> dict[str, Any]:
             vocabulary.get(byte + ending, -1) for ending in endings for byte in BYTE_SPELLINGS
         ]
         if definition.model_setting("ignore_merges"):
-            words, marks = _as_bytes(tokens), np.zeros(c.WHOLE_WORD_BITS // 8, np.uint8)
+            words, marks = _as_bytes(tokens), zeros(1 + c.WHOLE_WORD_BITS // 8, np.uint8)
             call("mark_whole_words", whole_words=marks, **padded_buffers(words))
             tables |= {**trie_of(words, ids), "whole_words": marks}
         return tables | {"symbols": np.array(symbols, np.int32)}

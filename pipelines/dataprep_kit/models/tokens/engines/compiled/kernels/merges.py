@@ -1,6 +1,6 @@
-"""BPE on one word."""
+"""BPE: merging the symbols of words."""
 
-from dataprep_kit.models.tokens.engines.compiled.constants import LIMIT
+from dataprep_kit.models.tokens.engines.compiled.constants import LANE, LIMIT
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
@@ -12,7 +12,6 @@ from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
 from dataprep_kit.models.tokens.engines.compiled.kernels.tables import expect, look_up
 from dataprep_kit.models.tokens.engines.compiled.kernels.utf8 import decode
 
-_SHORT = 40  # up to this many symbols, searching for the best pair beats keeping a heap
 _POSITION = (1 << 32) - 1
 
 
@@ -39,44 +38,59 @@ def first_symbols(
 
 
 @compiled
-def merge(ids: Int32s, first: int, count: int, ranks: Int64s, merged: Int32s, work: Int64s) -> int:
-    """Merge `count` ids in place: the lowest rank first, and among equals the leftmost.
-
-    Returns how many remain. `work` needs five items for each id.
-    """
-    if count > _SHORT:
-        return _merge_long(ids, first, count, ranks, merged, work)
-    _rank_pairs(ids, first, 0, count - 1, ranks, merged, work)
-    while count > 1:
-        lowest = LIMIT << 8
-        for at in range(count - 1):
-            lowest = min(lowest, work[at] << 8 | at)
-        if lowest == LIMIT << 8:
-            break
-        best, count = lowest & 0xFF, count - 1
-        ids[first + best] = merged[lowest >> 8]
-        for at in range(best + 1, count):
-            ids[first + at], work[at] = ids[first + at + 1], work[at + 1]
-        _rank_pairs(ids, first, max(best - 1, 0), min(best + 1, count - 1), ranks, merged, work)
-    return count
-
-
-@inlined
-def _rank_pairs(
-    ids: Int32s, first: int, start: int, end: int, ranks: Int64s, merged: Int32s, work: Int64s
+def merge_side_by_side(
+    lanes: Int32s, taken: int, ranks: Int64s, merged: Int32s, work: Int64s
 ) -> None:
-    for at in range(start, end):
-        expect(ranks, ids[first + at], ids[first + at + 1])
-    for at in range(start, end):
-        work[at] = look_up(ranks, ids[first + at], ids[first + at + 1])
-        prefetch(merged, work[at] if work[at] != LIMIT else 0)
+    """As `merge`, for short words. A lane holds the number of a word's ids, and then the ids.
+
+    Each lane takes one step in turn, and what it will need next is fetched while the others do.
+    `work` has the rank of each pair, and in a lane's first item the pair to merge next.
+    """
+    end = taken * LANE
+    for lane in range(0, end, LANE):
+        for at in range(lane + 1, lane + lanes[lane]):
+            expect(ranks, lanes[at], lanes[at + 1])
+    for lane in range(0, end, LANE):
+        for at in range(lane + 1, lane + lanes[lane]):
+            work[at] = look_up(ranks, lanes[at], lanes[at + 1])
+        work[end + lane // LANE] = lane  # after the lanes come those that are not finished
+    while taken:
+        unfinished = 0
+        for number in range(end, end + taken):
+            lane, lowest = work[number], LIMIT << 32
+            for at in range(lane + 1, lane + lanes[lane]):
+                lowest = min(lowest, work[at] << 32 | at)
+            work[lane], work[end + unfinished] = lowest, lane
+            unfinished += lowest < LIMIT << 32
+            prefetch(merged, lowest >> 32 if lowest < LIMIT << 32 else 0)
+        taken = unfinished
+        for number in range(end, end + taken):
+            lane = work[number]
+            best, last = work[lane] & _POSITION, lane + lanes[lane] - 1
+            lanes[lane] -= 1
+            lanes[best] = merged[work[lane] >> 32]
+            for at in range(best + 1, last + 1):
+                lanes[at], work[at] = lanes[at + 1], work[at + 1]
+            expect(ranks, lanes[best - 1], lanes[best])
+            expect(ranks, lanes[best], lanes[best + 1])
+        for number in range(end, end + taken):
+            lane = work[number]
+            best = work[lane] & _POSITION
+            if best > lane + 1:
+                work[best - 1] = look_up(ranks, lanes[best - 1], lanes[best])
+            if best < lane + lanes[lane]:
+                work[best] = look_up(ranks, lanes[best], lanes[best + 1])
 
 
 @compiled
-def _merge_long(
-    ids: Int32s, first: int, count: int, ranks: Int64s, merged: Int32s, work: Int64s
-) -> int:
-    """`work` holds each symbol's next, then each one's previous, then a heap of pairs."""
+def merge(ids: Int32s, first: int, count: int, ranks: Int64s, merged: Int32s, work: Int64s) -> int:
+    """Merge `count` ids in place: the lowest rank first, and among equals the leftmost.
+
+    Returns how many remain. `work` needs five items for each id: it holds each one's next, then
+    each one's previous, then a heap of pairs.
+    """
+    if count < 2:
+        return count
     heap, size = 2 * count, 0
     for at in range(count):
         work[at], work[count + at] = at + 1, at - 1

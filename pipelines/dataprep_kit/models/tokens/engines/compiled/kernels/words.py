@@ -77,7 +77,7 @@ def _previous(data: Bytes, at: int) -> int:
 
 @inlined
 def _is_newline(byte: int) -> bool:
-    return byte == _LF or byte == _CR
+    return (byte == _LF) | (byte == _CR)
 
 
 @compiled
