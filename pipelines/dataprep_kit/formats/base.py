@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import IO, TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol
 
 from dataprep_kit.core.digests import digest_of, digest_of_value
@@ -169,6 +169,7 @@ class Writer(ABC):
 
     compression: str = "none"
     tokens: Tokens | None = None  # set when the rows are tokens
+    level: int | None = field(default=None, kw_only=True)  # of the compression
 
     codecs: ClassVar[tuple[str, ...]] = ("none",)  # the first is the default
     holds_columns: ClassVar[bool] = True  # or only token ids

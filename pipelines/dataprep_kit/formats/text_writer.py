@@ -32,10 +32,13 @@ class TextWriter(Writer):
     def compressed(self, data: bytes | memoryview) -> bytes | memoryview:
         if self.compression == "gzip":  # never through isal, whose bytes differ from zlib's
             trailer = struct.pack("<II", zlib.crc32(data), len(data) % 2**32)
-            return b"".join([_GZIP_HEADER, zlib.compress(data, wbits=-zlib.MAX_WBITS), trailer])
+            level = self.level or zlib.Z_DEFAULT_COMPRESSION
+            return b"".join([_GZIP_HEADER, zlib.compress(data, level, -zlib.MAX_WBITS), trailer])
         if self.compression == "zstd":
             zstd = zstd_module()
-            return bytes(zstd.compress(data, options={zstd.CompressionParameter.checksum_flag: 1}))
+            names = zstd.CompressionParameter
+            options = {names.checksum_flag: 1, names.compression_level: self.level or 0}
+            return bytes(zstd.compress(data, options=options))
         return data
 
 

@@ -243,6 +243,10 @@ class BuildOptions(ReadOptions, RowOptions, GlobalStageOptions, WorkerOptions):
         Literal["none", "zstd", "gzip", "snappy"] | None,
         Doc("Default: zstd for Parquet, none for other formats.", "Output"),
     ] = None
+    compression_level: Annotated[
+        int | None,
+        Doc("Higher is smaller and slower: 1 to 19 for zstd, 1 to 9 for gzip.", "Output", "N"),
+    ] = None
     keep_dropped: Annotated[
         bool, Doc("Write the rows that stages drop to DIR/_dropped/, with the reasons.", "Output")
     ] = False

@@ -13,6 +13,7 @@ from dataprep_kit.pipeline.request import Plan
 from dataprep_kit.pipeline.stage_list import StageList
 
 _SMALLEST_PARTITION = 16_000
+_HIGHEST_LEVELS = {"zstd": 19, "gzip": 9}  # past 19, zstd needs far more memory to read
 
 
 def plan_for(
@@ -38,13 +39,20 @@ def plan_for(
     if compression not in writer.codecs:
         cause = f"{name} cannot have --compression {compression}"
         raise DataprepError(cause, f"Use one of: {', '.join(writer.codecs)}.")
+    if (level := options.compression_level) is not None:
+        if compression not in _HIGHEST_LEVELS:
+            cause = f"--compression {compression} has no levels"
+            raise DataprepError(cause, "Choose zstd or gzip, or leave --compression-level out.")
+        if not 1 <= level <= _HIGHEST_LEVELS[compression]:
+            cause = f"{compression} has no level {level}"
+            raise DataprepError(cause, f"Give one from 1 to {_HIGHEST_LEVELS[compression]}.")
     partition_size = min(stages.reading.partition_size, max(_SMALLEST_PARTITION, shard_size))
     plan = Plan(
         reading=replace(stages.reading, partition_size=partition_size),
         stages=stages,
         writer=writer,
         compression=compression,
-        writer_options={"plugin": plugin} if plugin else {},
+        writer_options={"level": level} | ({"plugin": plugin} if plugin else {}),
         shard_size=shard_size,
         shards=options.shards,
         rows_per_shard=options.rows_per_shard,

@@ -19,7 +19,7 @@ from dataprep_kit.formats.base import (
 from dataprep_kit.storage import Sink
 
 
-def batch_message(rows: Rows, compression: str) -> memoryview:
+def batch_message(rows: Rows, compression: str, level: int | None = None) -> memoryview:
     """The rows as one record batch, which depends on their values and nothing else."""
     for field in rows.table.schema:
         if _has_dictionary(field.type):  # it would differ from block to block
@@ -27,7 +27,7 @@ def batch_message(rows: Rows, compression: str) -> memoryview:
             raise bad_data(cause, "Use --format parquet.", rows.place(0))
     columns = [canonical(single_array(column)) for column in rows.table.columns]
     batch = pa.RecordBatch.from_arrays(columns, schema=rows.table.schema)
-    codec = None if compression == "none" else compression
+    codec = None if compression == "none" else pa.Codec(compression, level)
     options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
     out = pa.BufferOutputStream()
     with pa.ipc.new_stream(out, batch.schema, options=options) as writer:
@@ -51,7 +51,7 @@ class ArrowWriter(Writer):
         return (".arrow",)
 
     def encode(self, rows: Rows, label: str) -> Encoded:
-        message = batch_message(rows, self.compression)
+        message = batch_message(rows, self.compression, self.level)
         return Encoded(message, bytes(message[:8]))
 
     def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:

@@ -38,7 +38,8 @@ class ParquetWriter(Writer):
         table = table.combine_chunks()
         out = pa.BufferOutputStream()
         try:
-            pq.write_table(table, out, len(table), compression=self.compression, **_tuning(table))
+            codec = {"compression": self.compression, "compression_level": self.level}
+            pq.write_table(table, out, len(table), **codec, **_tuning(table))
         except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
             raise _refusal(table, error, rows.place(0)) from None
         data = memoryview(out.getvalue()).cast("B")
