@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import cache
 from types import ModuleType
 from typing import IO, Any
 
@@ -38,6 +39,17 @@ def zstd_module() -> ModuleType:
     else:
         from backports import zstd
     return zstd
+
+
+@cache
+def inflating_module() -> ModuleType:
+    """zlib, or the faster isal where it is installed. Both read the same bytes."""
+    try:
+        from isal import isal_zlib as zlib
+    except ImportError:
+        import zlib
+    module: ModuleType = zlib
+    return module
 
 
 def decompressed(raw: IO[bytes], codec: str, settings: ReadSettings) -> io.BufferedReader:

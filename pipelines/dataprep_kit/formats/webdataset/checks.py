@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import zlib
 from typing import IO, Any
 
 import msgspec
@@ -27,7 +26,7 @@ from dataprep_kit.formats.checks.tables import records_of
 from dataprep_kit.formats.checks.tally import Damage
 from dataprep_kit.formats.checks.tokens import Lists, Numbers, Run, TokenChecks
 from dataprep_kit.formats.npy.checks import read_header
-from dataprep_kit.formats.reading.compression import codec_of, decompressed
+from dataprep_kit.formats.reading.compression import codec_of, decompressed, inflating_module
 from dataprep_kit.formats.webdataset import KEY, SHARD_LIST
 from dataprep_kit.formats.webdataset.foreign import read_shard_list
 from dataprep_kit.formats.webdataset.reader import WebDatasetReader
@@ -132,9 +131,10 @@ def _ids(scan: Scan, record: dict[str, Any], name: str) -> Numbers | None:
 
 
 def _inflated(scan: Scan, record: dict[str, Any], name: str) -> bytes:
+    zlib = inflating_module()
     decoder = zlib.decompressobj(31)
     try:
-        text = decoder.decompress(record[name], scan.shard.expected.settings.max_record_size)
+        text: bytes = decoder.decompress(record[name], scan.shard.expected.settings.max_record_size)
         if decoder.eof and not decoder.unused_data:
             return text
     except zlib.error:

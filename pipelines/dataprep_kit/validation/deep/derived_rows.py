@@ -38,12 +38,14 @@ from dataprep_kit.validation.deep.origin import CheckedOutput, Unavailable
 from dataprep_kit.validation.deep.rebuild import Rebuilt
 from dataprep_kit.validation.deep.row_order import is_defined
 from dataprep_kit.validation.deep.row_schema import RowSchema
+from dataprep_kit.validation.tracing.stored import NoTrace, StoredTrace
 
 if TYPE_CHECKING:
     from dataprep_kit.validation.options import VerifyOptions
 
 # The usual sample, for each split.
 _SAMPLE_ROWS, _SAMPLE_ROWS_OF_A_MODEL, _SAMPLE_TOKENS, _FEWEST_ROWS = 1000, 100, 1 << 19, 8
+_WORTH_THE_TRACE = 10_000_000  # tokens; fewer are counted again in a moment
 
 
 def share_of(sample: float | str | None) -> float | None:
@@ -72,6 +74,8 @@ class DerivedRows:
             self.executor.check_reach({source.path: source.size for source in self.sources}, None)
             if not is_defined(rebuilt.records, [stage.is_global for stage in rebuilt.stages]):
                 return self._by_rerun(rebuilt, os.path.join(scratch, "rerun"))
+            if checks := self._by_traced_lengths(rebuilt):
+                return checks
             for fast_engine in (True, False):
                 try:
                     return self._by_definitions(rebuilt, fast_engine)
@@ -81,16 +85,43 @@ class DerivedRows:
         fix = "Check that nothing writes to them, and that a --stage is repeatable."
         raise Unavailable(cause, fix)
 
-    def _by_definitions(self, rebuilt: Rebuilt, fast_engine: bool) -> list[Check]:
+    def _needs_lengths(self, rebuilt: Rebuilt) -> bool:
+        """Whether a row's place depends on how many tokens the documents before it have."""
         packs = any(stage.needs_tokens for stage in rebuilt.stages)
-        # Then a row's place depends on how many tokens the documents before it have.
-        needs_counts = packs or not format_of(self.checked.manifest.format).marks_rows
-        preview = rebuilt.job(self.executor, Preview(needs_counts, fast_engine))
+        return packs or not format_of(self.checked.manifest.format).marks_rows
+
+    def _by_traced_lengths(self, rebuilt: Rebuilt) -> list[Check] | None:
+        """The usual sample, found through the trace. None if that does not apply, or if it fails.
+
+        So a fault is reported only once it shows without the trace too.
+        """
+        tokens = self.checked.manifest.tokenizer
+        large = (self.checked.manifest.counts.tokens or 0) > _WORTH_THE_TRACE
+        names = [record.name for record in rebuilt.records]
+        if not (large and self.options.sample is None and self._needs_lengths(rebuilt)):
+            return None
+        # Chats are tokenized to see which are dropped, and chunks share their place in the trace.
+        if not tokens or tokens.chat or "chunk" in names:
+            return None
+        try:
+            checks = self._by_definitions(rebuilt, False, StoredTrace(self.checked))
+        except (StartOver, NoTrace):
+            self.executor.cancel()
+            return None
+        return None if any(check.faults for check in checks) else checks
+
+    def _by_definitions(
+        self, rebuilt: Rebuilt, fast_engine: bool, trace: StoredTrace | None = None
+    ) -> list[Check]:
+        counts = self._needs_lengths(rebuilt) and not trace
+        preview = rebuilt.job(self.executor, Preview(counts, fast_engine))
         index = DocumentIndex(rebuilt, preview, self.sources, self.executor)
         index.build(self.progress)
         job = rebuilt.job(self.executor)  # only now, since a model may leave room for fewer workers
         index.use_exact_stages(job, [n for n in rebuilt.models if n in rebuilt.previewable])
-        return self._compare(rebuilt, job, index, job.packs)
+        if trace:
+            index.count_tokens(trace)
+        return self._compare(rebuilt, job, index, job.packs, "located by its trace" * bool(trace))
 
     def _by_rerun(self, rebuilt: Rebuilt, folder: str) -> list[Check]:
         from dataprep_kit.outputs.output import Output

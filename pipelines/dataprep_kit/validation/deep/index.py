@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby
+from itertools import groupby, takewhile
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dataprep_kit.core.errors import SourceLocation
@@ -31,12 +31,15 @@ from dataprep_kit.pipeline.run_task import surviving_rows
 from dataprep_kit.validation.deep.disk import chunks, on_disk, zeros
 from dataprep_kit.validation.deep.documents import (
     DOCUMENT,
+    UNCOUNTED,
     WantedSegments,
     common_schema,
     described,
 )
+from dataprep_kit.validation.deep.lengths import take_lengths
 from dataprep_kit.validation.deep.row_order import RowOrder, SplitRows, counting_up, numbered
 from dataprep_kit.validation.deep.selection import (
+    DocumentsDiffer,
     Part,
     Pass,
     SegmentReader,
@@ -49,8 +52,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from dataprep_kit.validation.deep.rebuild import Rebuilt
+    from dataprep_kit.validation.tracing.stored import StoredTrace
 
     Numbers = NDArray[np.int64]
+
+_MOST_LEFT_OVER = 10_000  # documents; past this, a fast engine should count them all
 
 
 class _IndexedPartition(NamedTuple):
@@ -87,6 +93,11 @@ class _PassResult:
 
         self.documents = on_disk(parts(), DOCUMENT)
         self.schema = common_schema(schemas)
+
+    def among(self, marked: NDArray[np.bool_], partition: int) -> Numbers:
+        """The numbers of a partition's documents that are marked."""
+        first, end = self.starts[partition : partition + 2]
+        return first + np.flatnonzero(marked[first:end])
 
 
 class DocumentIndex:
@@ -128,6 +139,28 @@ class DocumentIndex:
             previews = () if at is None else previous.stages[at:]
             self._passes[number] = replace(previous, stages=stages, model_at=at, previews=previews)
 
+    def count_tokens(self, trace: StoredTrace) -> None:
+        """For an index that was built without lengths. Those that the trace lacks are derived."""
+        result = self._results[-1]
+        documents, unknown = result.documents, zeros(len(result.documents), bool)
+        if len(self._results) > 1 or not len(documents):
+            raise DocumentsDiffer("its documents are not records of the input")
+        take_lengths(trace, documents, result.starts)
+        before_packing = list(takewhile(lambda s: s.name != "pack", self._global_stages_after(0)))
+        for split in range(len(self._preview.splits) or 1):
+            order = self._split_rows(split, before_packing).order
+            last = order[:0]
+            for part in chunks(len(order)):
+                unknown[order[part]] = lacking = documents["tokens"][order[part]] == UNCOUNTED
+                last = np.append(last, order[part][~lacking])[-1:]
+            unknown[last], documents["tokens"][last] = True, UNCOUNTED  # its end may be left over
+        if np.count_nonzero(unknown) > _MOST_LEFT_OVER:
+            raise DocumentsDiffer("the trace lacks many documents")
+        selectors = self._selectors(self._passes, partial(result.among, unknown))
+        for _, found in self._executor.ordered(partial(_index_selected, *s) for s in selectors):
+            for counted in (batch for each in found.values() for batch in each.documents):
+                documents["tokens"][counted["origin"]] = counted["tokens"]
+
     def row_order(self, split: int) -> RowOrder:
         return self._split_rows(split).row_order()
 
@@ -157,14 +190,16 @@ class DocumentIndex:
         self._results.append(result)
         self.schema = result.schema
 
-    def _split_rows(self, split: int) -> SplitRows:
-        """One split of the latest pass's documents, after the global stages that follow it."""
+    def _split_rows(self, split: int, stages: Sequence[StageRecord] | None = None) -> SplitRows:
+        """One split of the latest pass's documents, after `stages` or all that follow that pass."""
+        if stages is None:
+            stages = self._global_stages_after(len(self._results) - 1)
         documents, order, tokens = self._results[-1].documents, self._order, self._preview.tokens
         if self._preview.splits:
             parts = (order[part] for part in chunks(len(order)))
             order = on_disk((part[documents["split"][part] == split] for part in parts), np.int64)
         rows = SplitRows(documents, order, self._executor, bool(tokens and tokens.chat))
-        return rows.after(self._global_stages_after(len(self._results) - 1))
+        return rows.after(stages)
 
     def _global_stages_after(self, number: int) -> list[StageRecord]:
         """A pass ends with the number of the global stage that follows it, if one does."""
@@ -189,10 +224,7 @@ class DocumentIndex:
         for part in chunks(len(remaining)):
             remains[remaining[part]] = True
 
-        def documents_of(partition: int) -> Numbers:
-            first, end = before.starts[partition : partition + 2]
-            return first + np.flatnonzero(remains[first:end])
-
+        documents_of = partial(before.among, remains)
         selectors = self._selectors(self._passes[: len(self._results) + 1], documents_of)
         done = 0
         for size, found in self._executor.ordered(partial(_index_selected, *s) for s in selectors):

@@ -12,6 +12,7 @@ from dataprep_kit.core.errors import DATA_FAULT, DataprepError
 from dataprep_kit.core.units import counted
 from dataprep_kit.core.urls import without_secrets
 from dataprep_kit.executors.base import Executor, InProcess
+from dataprep_kit.executors.threads import Threads
 from dataprep_kit.formats import FORMATS
 from dataprep_kit.formats.checks.shards import ShardResult, ShardToCheck
 from dataprep_kit.formats.checks.tally import Tally
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 _SAMPLES = 6
 # Starting workers takes about as long as checking this many bytes of plain ids.
 _WORTH_WORKERS = 1 << 30
+# Up to this many, a few threads are done sooner. More would only wait for each other.
+_WORTH_PROCESSES, _MOST_THREADS = 1 << 33, 4
 _COST_OF_DECODING = 32  # how many times slower than checking plain ids
 
 
@@ -79,6 +82,8 @@ class DatasetCheck:
             costs = sorted(map(_cost, shards))
             if sum(costs[:-1]) < _WORTH_WORKERS:
                 return InProcess(1, executor.memory)
+            if sum(costs) == sum(shard.size for shard in shards) < _WORTH_PROCESSES:
+                return Threads(min(executor.workers, _MOST_THREADS), executor.memory)
         executor.warm(len(shards))
         return executor
 

@@ -118,7 +118,7 @@ class StoredTrace:
         drops: list[tuple[int, str]] = []
         traced: Counter[tuple[int, str]] = Counter()
         partitions = {record.partition for record in records}
-        for partition, task in self._every_task():
+        for partition, task in self.every_task():
             may_hold = partition < 0 or partition in partitions
             for written in task.written:
                 if may_hold:
@@ -134,7 +134,8 @@ class StoredTrace:
             fate.dropped = self._dropped(drops, traced)
         return fate
 
-    def _every_task(self) -> Iterator[tuple[int, TaskTrace]]:
+    def every_task(self) -> Iterator[tuple[int, TaskTrace]]:
+        """Each with the partition that it read, if any."""
         for part in self.index.parts:
             yield from self._tasks(part.digest)
 
