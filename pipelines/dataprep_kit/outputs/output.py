@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from itertools import islice
@@ -379,7 +379,7 @@ class Output:
         """Drop every checkpoint whose spill file is gone."""
         self.sweep(CHECKPOINTS, keep=self.workspace.names_in(SPILL))
 
-    def sweep(self, folder: str, keep: Collection[str] = ()) -> None:
+    def sweep(self, folder: str, keep: Container[str] = ()) -> None:
         """Remove a working folder's files, other than those named."""
         paths = (info.path for info in self._store.children(self.workspace.path(folder)))
         self._store.remove_all(path for path in paths if os.path.basename(path) not in keep)

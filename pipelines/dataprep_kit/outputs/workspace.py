@@ -7,6 +7,7 @@ driver does no harm.
 from __future__ import annotations
 
 import os
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -56,7 +57,10 @@ class Workspace:
 
     def names_in(self, folder: str) -> set[str]:
         """The names in a working folder, from one listing instead of a request for each file."""
-        return {os.path.basename(info.path) for info in self.store.children(self.path(folder))}
+        return set(self.each_name_in(folder))
+
+    def each_name_in(self, folder: str) -> Iterator[str]:
+        return (os.path.basename(info.path) for info in self.store.children(self.path(folder)))
 
     def create(self, path: str | None, *, durable: bool) -> AbstractContextManager[Sink]:
         return self.store.create(path, self.path(SCRATCH), durable=durable)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, repeat
+from functools import lru_cache
+from itertools import chain, count, repeat
 
 from dataprep_kit.core.digests import digest_of, digest_of_value
 from dataprep_kit.core.errors import DataprepError, SourceLocation
 from dataprep_kit.core.funnel import Funnel, add_funnel
 from dataprep_kit.core.manifest import BlendedSource, Input
+from dataprep_kit.core.on_disk import DiskList
 from dataprep_kit.core.tables.rows import LINE_BITS, Rejection
 from dataprep_kit.core.tables.schema import Provenance, deserialize, serialize, unify
 from dataprep_kit.formats.reading.batches import merged_warnings
@@ -22,6 +24,7 @@ from dataprep_kit.pipeline.check_columns import ColumnsSeen
 from dataprep_kit.pipeline.job import Job
 from dataprep_kit.pipeline.run_task import Done
 
+_ENTRIES_HELD = 64  # for naming the places of many rows in turn
 _OWN_COLUMNS = 4  # that spilled rows carry besides the user's
 
 
@@ -52,9 +55,12 @@ class Aggregate:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._file: _OpenFile | None = None
-        self._entries: list[_Entry] = []
-        self._later: list[Checkpoint] = []  # of later steps that have more than counts to give
-        self._schemas: dict[bytes, SchemaEntry] = {}
+        self.checkpoints = DiskList(Checkpoint)  # of each partition
+        self._partitions: list[
+            tuple[Sequence[Source], int]
+        ] = []  # its files, and the lines before it
+        self._entry = lru_cache(_ENTRIES_HELD)(self._read_entry)
+        self._later = DiskList(Checkpoint)  # of later steps that have more than counts to give
         self._columns = ColumnsSeen(job.reading)
         self.inputs: list[Input] = []
         # The schema that holds all rows so far, and for each field the row that decided it.
@@ -69,17 +75,15 @@ class Aggregate:
         self.funnel: Funnel = {}
         self.left_global_stage: Funnel = {}  # the rows and bytes, as the driver saw them
         self.blended: list[BlendedSource] = []
-        self.contents: list[str] = []  # of every unit
-        self.processed: set[str] = set()  # of those that were not reused
+        self.contents = DiskList(str)  # of every partition
+        self.processed = DiskList(str)  # of those that were not reused
 
-    @property
-    def checkpoints(self) -> list[Checkpoint]:
-        return [entry.checkpoint for entry in self._entries]
+    def _read_entry(self, partition: int) -> _Entry:
+        return _Entry(self.checkpoints[partition], *self._partitions[partition])
 
     def add(self, sources: Sequence[Source], done: Done, lines_before: int) -> None:
         checkpoint = done.checkpoint
         entry = _Entry(checkpoint, sources, lines_before)
-        self._entries.append(entry)
         for source, tally in zip(sources, checkpoint.tallies):
             if self._file is None or self._file.source != source:
                 self._close_file()
@@ -94,17 +98,17 @@ class Aggregate:
                 self.schemas_seen.add(digest)
                 places = {name: entry.place(at)[1] for name, at in schema.provenance.items()}
                 self._widen(schema.data, places)
-        # The driver holds every checkpoint, and nearly all have the same schema.
-        checkpoint.schemas = [self._schemas.setdefault(s.data, s) for s in checkpoint.schemas]
         self.rows += checkpoint.rows
         for example in (
             each for counts in checkpoint.funnel.values() for each in counts.examples()
         ):
-            example.partition = len(self._entries) - 1
+            example.partition = len(self._partitions)
         self.count_losses(checkpoint)
+        self.checkpoints.append(checkpoint)
+        self._partitions.append((sources, lines_before))
         self.contents.append(done.content)
         if not done.reused:
-            self.processed.add(done.content)
+            self.processed.append(done.content)
             self.events.update(checkpoint.events)
 
     def _widen(self, schema: bytes, places: Provenance) -> None:
@@ -120,7 +124,7 @@ class Aggregate:
 
     def count_losses(self, checkpoint: Checkpoint) -> None:
         add_funnel(self.funnel, checkpoint.funnel)
-        checkpoint.funnel = {}  # the driver holds every checkpoint
+        checkpoint.funnel = {}  # it is counted, and need not be kept
         self.rejected += checkpoint.rejected
         self.dropped += Counter(checkpoint.dropped)
         self.dropped_tokens += Counter(checkpoint.dropped_tokens)
@@ -137,9 +141,9 @@ class Aggregate:
 
     def _located(self, partition: int, origin: int) -> tuple[Source | None, SourceLocation]:
         """A packed row has no partition, and so no place."""
-        return (None, SourceLocation()) if partition < 0 else self._entries[partition].place(origin)
+        return (None, SourceLocation()) if partition < 0 else self._entry(partition).place(origin)
 
-    def later_schema(self, checkpoints: Sequence[Checkpoint]) -> bytes | None:
+    def later_schema(self, checkpoints: Iterable[Checkpoint]) -> bytes | None:
         """The schema that holds the rows of these later steps. None if they all have it."""
         entries: dict[bytes, SchemaEntry] = {}
         for entry in (entry for checkpoint in checkpoints for entry in checkpoint.schemas):
@@ -171,18 +175,16 @@ class Aggregate:
 
     def partition_files(self) -> list[tuple[list[str], int]]:
         """For each partition, its files' names and the number of lines before it."""
-        return [([s.name for s in entry.sources], entry.lines_before) for entry in self._entries]
+        return [([s.name for s in sources], lines) for sources, lines in self._partitions]
 
     def files_in_partitions(self) -> Iterator[list[FileInPartition]]:
         number, last = -1, None
-        for entry in self._entries:
+        for (sources, lines_before), checkpoint in zip(self._partitions, self.checkpoints):
             files = []
-            for source, tally in zip(entry.sources, entry.checkpoint.tallies):
+            for source, tally in zip(sources, checkpoint.tallies):
                 number, last = number + (source != last), source
                 files.append(
-                    FileInPartition(
-                        number, entry.lines_before, tally.extent, tally.unit, tally.members
-                    )
+                    FileInPartition(number, lines_before, tally.extent, tally.unit, tally.members)
                 )
             yield files
 
@@ -194,8 +196,7 @@ class Aggregate:
 
     def _every_checkpoint(self) -> Iterator[tuple[Checkpoint, int]]:
         """With its partition's number, or -1 for that of a later step."""
-        scanned = ((entry.checkpoint, number) for number, entry in enumerate(self._entries))
-        return chain(scanned, zip(self._later, repeat(-1)))
+        return chain(zip(self.checkpoints, count()), zip(self._later, repeat(-1)))
 
     def rejections(
         self, workspace: Workspace

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation, bad_data
 from dataprep_kit.core.manifest import File, Manifest, StageRecord
+from dataprep_kit.core.on_disk import DiskSet
 from dataprep_kit.core.tables.rows import HASH_COLUMN
 from dataprep_kit.core.units import MB, counted
 from dataprep_kit.executors.base import Executor
@@ -70,7 +71,7 @@ class Build:
     output: Output
     executor: Executor
     _sources: list[Source] = field(default_factory=list)  # with those that stages read
-    _checkpoints: set[str] = field(default_factory=set)  # those that a later run may use
+    _checkpoints: DiskSet = field(default_factory=DiskSet)  # those that a later run may use
     # Under --incremental: the scans' checkpoints, and their samples for the row cache's index.
     _kept: dict[str, bytes] = field(default_factory=dict)
     _events: Counter[str] = field(default_factory=Counter)
@@ -103,7 +104,7 @@ class Build:
 
     def _run(self, job: Job, blocks: BlockStore, records: list[StageRecord]) -> Built:
         stat_cache = StatCache(self.output.workspace, job)
-        processed: set[str] = set()
+        processed = DiskSet()
 
         def scan(label: str, context: TaskContext) -> Scan:
             self.request.progress.start(label, sum(source.size for source in self.inputs.sources))
@@ -145,7 +146,7 @@ class Build:
         )
         manifest, changed = commit.publish(sharder.shards, dropped, trace)
         shards = {shard.key for split in sharder.shards.values() for shard in split}
-        keep = {
+        keep: dict[str, Container[str]] = {
             SPILL: set(self._kept if job.spills else ()),
             STAGED: set(),
             SHARDS: shards,
@@ -199,7 +200,7 @@ class Build:
             blocks.forget(checkpoint)
         return None if sharder.lost else sharder
 
-    def _later_segments(self, job: Job, aggregate: Aggregate) -> list[Checkpoint]:
+    def _later_segments(self, job: Job, aggregate: Aggregate) -> Sequence[Checkpoint]:
         request, output = self.request, self.output
         if request.check_disk:
             check_disk(output, sum(b.size for each in aggregate.checkpoints for b in each.blocks))
@@ -213,7 +214,7 @@ class Build:
             output=output,
             executor=self.executor,
             progress=request.progress,
-            recorded=set() if starts_afresh else output.workspace.names_in(CHECKPOINTS),
+            recorded=() if starts_afresh else DiskSet(output.workspace.each_name_in(CHECKPOINTS)),
             unify=aggregate.later_schema,
             kept=self._kept,
             check_disk=partial(check_disk, output) if request.check_disk else None,
@@ -222,7 +223,7 @@ class Build:
         final = LaterSegments(job, aggregate, phases).run()
         for checkpoint in phases.checkpoints:
             aggregate.add_later(checkpoint)
-            self._checkpoints.add(checkpoint.key)
+        self._checkpoints.update(checkpoint.key for checkpoint in phases.checkpoints)
         self._events.update(phases.events)
         aggregate.blended = phases.sources
         if not final and job.tokens and aggregate.dropped_tokens[LEFT_OVER] and job.tokens.seq_len:

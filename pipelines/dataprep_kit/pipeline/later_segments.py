@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
+from operator import attrgetter
 from typing import TypeVar
 
 from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.core.funnel import StageCounts
 from dataprep_kit.core.lazy import pa
+from dataprep_kit.core.on_disk import DiskList
 from dataprep_kit.formats.base import BATCH_ROWS
 from dataprep_kit.outputs.checkpoints import Checkpoint
 from dataprep_kit.pipeline.aggregate import Aggregate
@@ -44,12 +45,12 @@ class LaterSegments:
         scanned = (b for number, each in numbered for b in spilled(each, workspace, number))
         self._splits = self._grouped(scanned)
 
-    def run(self) -> list[Checkpoint]:
+    def run(self) -> Sequence[Checkpoint]:
         """Returns the checkpoints whose blocks make up the shards, in order."""
         self.run_stages()
         with self._placing_errors():
             self._phases.context = StepContext(self._job.tokens, self._job.reporting)
-            return list(chain(*self._each_split(self._write).values()))
+            return DiskList(Checkpoint, chain(*self._each_split(self._write).values()))
 
     def run_stages(self) -> dict[str, Runs]:
         """Returns each split's rows as the last stage leaves them."""
@@ -78,7 +79,7 @@ class LaterSegments:
         step = _RunStages(segment, job.reading.location_columns, job.skip_bad_records)
         label = next((stage.name for stage in segment.stages if stage.name), "sort")
         done = self._each_split(lambda _, rows: phases.run(label, [(step, r) for r in rows.runs]))
-        schema = phases.unify(list(chain(*done.values())))
+        schema = phases.unify(chain(*done.values()))
         blocks = {split: phases.blocks(checkpoints, schema) for split, checkpoints in done.items()}
         if segment.splits:
             self._splits = self._grouped(iter(blocks.get("", ())))
@@ -89,20 +90,18 @@ class LaterSegments:
         phases = self._phases
         phases.context = replace(phases.context, stage=named[0])
         self._splits = self._each_split(
-            lambda _, rows: stage.run_phases(list(chain(*rows.runs)), phases)
+            lambda _, rows: stage.run_phases(DiskList(Spilled, chain(*rows.runs)), phases)
         )
-        blocks = [block for rows in self._splits.values() for block in chain(*rows.runs)]
-        left = StageCounts(rows_in(blocks), total(blocks, lambda entry: entry.text_bytes))
+        runs = [run for rows in self._splits.values() for run in rows.runs]
+        left = StageCounts(rows_in(chain(*runs)), total(chain(*runs), attrgetter("text_bytes")))
         self._aggregate.left_global_stage.update((number, left) for number, _ in named)
 
-    def _write(self, split: str, rows: Runs) -> list[Checkpoint]:
+    def _write(self, split: str, rows: Runs) -> Sequence[Checkpoint]:
         work = list(write_steps(self._job, split, rows.runs, self._phases.step_size))
         return self._phases.run("write", work)
 
     def _grouped(self, blocks: Iterator[Spilled]) -> dict[str, Runs]:
-        splits = defaultdict(list)
-        for block in blocks:
-            splits[block.location.entry.split].append(block)
+        splits = DiskList.grouped(Spilled, blocks, lambda block: block.location.entry.split)
         return {split: self._phases.in_order(each) for split, each in splits.items()}
 
     def _each_split(self, function: Callable[[str, Runs], _Result]) -> dict[str, _Result]:

@@ -55,7 +55,8 @@ class Sharder:
         return only
 
     def add(self, checkpoint: Checkpoint) -> None:
-        self._schemas.update((entry.data, entry) for entry in checkpoint.schemas)
+        # Checkpoints are held until the commit, and nearly all have the same schema.
+        checkpoint.schemas = [self._schemas.setdefault(s.data, s) for s in checkpoint.schemas]
         for number, entry in enumerate(checkpoint.blocks):
             size = entry.size + entry.index_size
             shard = self._open[entry.split]

@@ -42,7 +42,9 @@ class _Write(Step):
                 start += count
 
 
-def write_steps(job: Job, split: str, runs: Sequence[list[Spilled]], size: int) -> Iterator[Work]:
+def write_steps(
+    job: Job, split: str, runs: Sequence[Sequence[Spilled]], size: int
+) -> Iterator[Work]:
     """`size` is about how many bytes one run has."""
     counts = list(map(rows_in, runs))
     ends = _shard_ends(job, sum(counts))

@@ -135,7 +135,7 @@ def _results(checkpoints: Sequence[Checkpoint]) -> NDArray[np.int64]:
 
 
 def _quotas(
-    sources: Sequence[tuple[int, int]], by_key: Sequence[list[Spilled]], phases: Phases
+    sources: Sequence[tuple[int, int]], by_key: Sequence[Sequence[Spilled]], phases: Phases
 ) -> tuple[Quota, ...]:
     """`sources` has the tokens that each has, and must give. `by_key` is the sorted list.
 
@@ -166,7 +166,7 @@ def _quotas(
 
 
 def _repeating(
-    runs: Sequence[tuple[Documents, list[Spilled]]],
+    runs: Sequence[tuple[Documents, Sequence[Spilled]]],
     growth: Sequence[float],
     quotas: tuple[Quota, ...],
     bits: int,

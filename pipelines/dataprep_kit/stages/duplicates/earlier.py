@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation, bad_data
 from dataprep_kit.core.lazy import np, pa, pc
+from dataprep_kit.core.on_disk import DiskList
 from dataprep_kit.core.read_settings import ReadSettings
 from dataprep_kit.core.tables.rows import LINE_BITS
 from dataprep_kit.formats.reading.columns import has_field
@@ -45,9 +46,9 @@ class Earlier:
             for source in each.inputs.sources
         ]
 
-    def read(self, label: str, summarize: Summarize, phases: Phases) -> list[Spilled]:
+    def read(self, label: str, summarize: Summarize, phases: Phases) -> DiskList[Spilled]:
         """A phase that reads the texts, and spills the tables that `summarize` makes of them."""
-        blocks: list[Spilled] = []
+        blocks = DiskList(Spilled)
         files = 0
         for parameter in self.parameters:
             numbers = {s.path: files + n for n, s in enumerate(parameter.inputs.sources)}
@@ -58,7 +59,7 @@ class Earlier:
                 work.append((_Read(task.identity, first_file, task, self.settings, summarize), ()))
             if not (found := phases.blocks(phases.run(label, work))):
                 raise _no_text(parameter, self.settings)
-            blocks += found
+            blocks.extend(found)
         return blocks
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import accumulate, islice
+from itertools import accumulate, chain, islice
 from typing import TYPE_CHECKING, Any
 
 from xxhash import xxh3_128_digest
@@ -47,7 +47,7 @@ def remove_repeated_lines(
     hashes = earlier.read("read against", partial(_earlier_hashes, stage), phases)
     label = f"hash {stage.unit}s"
     work: list[Work] = [(_Hash(start, stage), run) for start, run in zip(starts, runs)]
-    hashes += phases.blocks(phases.run(label, work, release=False))
+    hashes.extend(phases.blocks(phases.run(label, work, release=False)))
     # Only now is their number known, and with it that of the buckets.
     bits = bits_for(size_of(hashes), phases)
     work = [(Rescatter(first_pass(bits)), run) for _, run in phases.runs(hashes)]
@@ -55,14 +55,17 @@ def remove_repeated_lines(
 
     label, ranges = f"remove repeated {stage.unit}s", RowRanges.of(starts[-1], 1, phases)
     work = [
-        (_FindRepeats(ranges, len(bucket), stage.min_count, stage.keep_first), bucket + bucket)
+        (
+            _FindRepeats(ranges, len(bucket), stage.min_count, stage.keep_first),
+            chain(bucket, bucket),
+        )
         for bucket in by_hash
     ]
     repeats = ranges.sorted(label, phases.run(label, work), phases)
     work = [
         (
             _Remove(ranges, start, len(run), stage.column, stage.unit),
-            run + ranges.covering(repeats, start, size_of(run)),
+            chain(run, ranges.covering(repeats, start, size_of(run))),
         )
         for start, run in zip(starts, runs)
     ]

@@ -8,7 +8,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -69,7 +69,7 @@ def drop_alike(
     label = "number signatures"
     numbered = phases.run(label, [(_Number(ranges, at), run) for at, run in phases.runs(before)])
     work: list[Work] = [(_Number(ranges, start + first), run) for first, run in runs]
-    signed = ranges.grouped(numbered + phases.run(label, work, release=False), phases)
+    signed = phases.by_part(chain(numbered, phases.run(label, work, release=False)))
     links = _links(record, least_matches, signed, start, ranges, phases)
     duplicates = _duplicates(record, least_matches, signed, links, ranges, phases)
 
@@ -78,7 +78,7 @@ def drop_alike(
             DropDuplicates(
                 ranges, start + first, len(run), SIGNATURE_COLUMN, NEAR_DUPLICATE, names
             ),
-            run + ranges.covering(duplicates, start + first, rows_in(run)),
+            chain(run, ranges.covering(duplicates, start + first, rows_in(run))),
         )
         for first, run in runs
     ]
@@ -115,7 +115,7 @@ def _links(
         phases.release(chain(*records.values()))
         records = ranges.sorted(label, sent, phases)
     step = candidates.ChooseParents(ranges)
-    return ranges.grouped(phases.run(label, [(step, each) for each in records.values()]), phases)
+    return phases.by_part(phases.run(label, [(step, each) for each in records.values()]))
 
 
 def _duplicates(
@@ -131,7 +131,7 @@ def _duplicates(
     most_members = 2 * rows_in(chain(*links.values()))
     bits = bits_for(most_members * (hashes + _BYTES_PER_MEMBER), phases)
     step = ScatterTrees(ranges=ranges, record=record, bits=first_pass(bits))
-    work = joins(step, sorted({*links, *parents}), signed, links, roots, parents)
+    work: Iterable[Work] = joins(step, sorted({*links, *parents}), signed, links, roots, parents)
     scattered = phases.run(label, work)
     phases.release(chain(*signed.values()))
     trees = buckets(label, scattered, bits, phases).values()

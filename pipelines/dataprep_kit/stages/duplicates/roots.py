@@ -35,8 +35,8 @@ def find_roots(links: Buckets, ranges: RowRanges, phases: Phases) -> tuple[Bucke
     asked = parents = questions(links)
     while asked:
         step = _Answer(ranges=ranges, round=rounds)
-        work = joins(step, sorted({*ancestors, *asked}), ancestors, asked)
-        ancestors = ranges.sorted(_LABEL, phases.run(_LABEL, work, release=rounds > 0), phases)
+        answering = joins(step, sorted({*ancestors, *asked}), ancestors, asked)
+        ancestors = ranges.sorted(_LABEL, phases.run(_LABEL, answering, release=rounds > 0), phases)
         asked, rounds = questions(ancestors), rounds + 1
     return ancestors, parents
 

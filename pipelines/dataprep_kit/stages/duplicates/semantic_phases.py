@@ -44,7 +44,7 @@ SEMANTIC_DUPLICATE = "semantic duplicate"
 _BYTES_PER_PAIR = 36
 _BYTES_PER_COPY = 36  # besides its direction
 
-_NumberedRuns = Sequence[tuple[int, list[Spilled]]]
+_NumberedRuns = Sequence[tuple[int, Sequence[Spilled]]]
 
 
 def drop_semantic_duplicates(
@@ -59,7 +59,7 @@ def drop_semantic_duplicates(
     size = rows * joined * (2 * dimensions + _BYTES_PER_COPY)
     bits = min(bits_for(size, phases), (clusters - 1).bit_length())
     work: list[Work] = [
-        (_JoinClusters(first, len(run), dimensions, joined, first_pass(bits)), run + found)
+        (_JoinClusters(first, len(run), dimensions, joined, first_pass(bits)), chain(run, found))
         for first, run in runs
     ]
     by_cluster = buckets(label, phases.run(label, work, release=False), bits, phases).values()
@@ -73,12 +73,12 @@ def drop_semantic_duplicates(
     work = [(step, each) for each in sorted(by_cluster, key=size_of, reverse=True)]
     pairs = ranges.sorted(label, phases.run(label, work), phases).values()
     step = ChooseDuplicates(ranges, rows, tuple(map(len, pairs)))
-    duplicates = ranges.grouped(phases.run("choose rows", [(step, list(chain(*pairs)))]), phases)
+    duplicates = phases.by_part(phases.run("choose rows", [(step, chain(*pairs))]))
 
     work = [
         (
             DropDuplicates(ranges, first, len(run), DIRECTION_COLUMN, SEMANTIC_DUPLICATE),
-            run + ranges.covering(duplicates, first, rows_in(run)),
+            chain(run, ranges.covering(duplicates, first, rows_in(run))),
         )
         for first, run in runs
     ]
@@ -96,7 +96,7 @@ def _dimensions(runs: _NumberedRuns, phases: Phases) -> int:
 
 def _centroids(
     stage: SemanticDedup, runs: _NumberedRuns, rows: int, dimensions: int, phases: Phases
-) -> tuple[list[Spilled], int]:
+) -> tuple[Sequence[Spilled], int]:
     """Their blocks, and how many clusters a row joins. With no centroids, all rows are one."""
     if stage.recall == 1 or not (size := centroids.sample_size(rows, dimensions)):
         return [], 1

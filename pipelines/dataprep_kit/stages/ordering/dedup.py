@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
 from xxhash import xxh3_128_digest
 
@@ -105,8 +105,8 @@ class Dedup(ByContent, GlobalStage):
         work: list[Work] = []
         for first, run in runs:
             low, high = (row >> (row_bits - bits) for row in (first, first + rows_in(run) - 1))
-            numbers = [block for at in range(low, high + 1) for block in repeated.get(at, ())]
-            work.append((DropDuplicates(first, len(run), find.row_shift), run + numbers))
+            numbers = (repeated.get(at, ()) for at in range(low, high + 1))
+            work.append((DropDuplicates(first, len(run), find.row_shift), chain(run, *numbers)))
         return phases.in_order(phases.blocks(phases.run("dedup", work)))
 
 

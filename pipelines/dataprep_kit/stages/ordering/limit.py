@@ -5,11 +5,12 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
+from itertools import accumulate, chain
 
 from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.core.funnel import StageCounts
 from dataprep_kit.core.lazy import np, pa
+from dataprep_kit.core.on_disk import DiskList
 from dataprep_kit.outputs.checkpoints import Checkpoint
 from dataprep_kit.stages.global_stage import GlobalStage
 from dataprep_kit.stages.phases.runner import Phases, Runs, rows_in, total
@@ -58,7 +59,7 @@ class Limit(GlobalStage):
         sizes = {PAST_LIMIT: total(rest, lambda entry: entry.text_bytes)}
         unread.funnel[phases.context.stage[0]] = StageCounts(0, 0, unread.dropped, sizes)
         phases.checkpoints.append(unread)
-        return phases.in_order([*kept, *phases.blocks(cut)])
+        return phases.in_order(DiskList(Spilled, chain(kept, phases.blocks(cut))))
 
 
 @dataclass(frozen=True)

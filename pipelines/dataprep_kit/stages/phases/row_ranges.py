@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -50,23 +49,17 @@ class RowRanges:
         """Start records on their way to any rows. The driver finishes that with `sorted`."""
         scatter(self._keyed(rows, columns), first_pass(self.bits), out)
 
-    def sorted(self, label: str, sent: list[Checkpoint], phases: Phases) -> Buckets:
+    def sorted(self, label: str, sent: Sequence[Checkpoint], phases: Phases) -> Buckets:
         return buckets(label, sent, self.bits, phases)
 
     def put(self, rows: NDArray[np.int64], columns: Mapping[str, Any], out: StepOutput) -> None:
-        """Spill records of rows that lie close together, which need no sort. See `grouped`."""
+        """Spill records of rows that lie close together. `Phases.by_part` is all their sorting."""
         scatter(self._keyed(rows, columns), self.bits, out)
 
-    def grouped(self, put: list[Checkpoint], phases: Phases) -> Buckets:
-        found = defaultdict(list)
-        for block in phases.blocks(put):
-            found[block.location.entry.part].append(block)
-        return dict(sorted(found.items()))
-
-    def covering(self, records: Buckets, first: int, count: int) -> list[Spilled]:
+    def covering(self, records: Buckets, first: int, count: int) -> Iterator[Spilled]:
         """The blocks that may hold records of these rows."""
         numbers = range(first // self.length, (first + count - 1) // self.length + 1)
-        return [block for number in numbers for block in records.get(number, ())]
+        return (block for number in numbers for block in records.get(number, ()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,11 +82,9 @@ class Join(Step):
         return self.ranges.rows(table) - self.first
 
 
-def joins(step: Join, numbers: Iterable[int], *kinds: Buckets) -> list[Work]:
+def joins(step: Join, numbers: Iterable[int], *kinds: Buckets) -> Iterator[Work]:
     """The step, for each of these ranges."""
-    work: list[Work] = []
     for number in numbers:
         inputs = [kind.get(number, ()) for kind in kinds]
         own = replace(step, first=number * step.ranges.length, blocks=tuple(map(len, inputs)))
-        work.append((own, list(chain(*inputs))))
-    return work
+        yield own, chain(*inputs)

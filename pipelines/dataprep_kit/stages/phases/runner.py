@@ -1,9 +1,13 @@
-"""Running a phase's steps from the driver, and skipping those that have a checkpoint."""
+"""Running a phase's steps from the driver, and skipping those that have a checkpoint.
+
+A sort makes dozens of blocks for each step, so the driver keeps its records of them on disk. Runs
+and buckets are views of those lists. To join two for a step, use `chain`, which copies nothing.
+"""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
@@ -11,22 +15,32 @@ from typing import NamedTuple
 import msgspec
 
 from dataprep_kit.core.digests import digest_of_value
-from dataprep_kit.core.manifest import BlendedSource, Column
+from dataprep_kit.core.manifest import BlendedSource
+from dataprep_kit.core.on_disk import DiskList
 from dataprep_kit.core.progress import Progress
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.outputs.blocks import BlockLocation
 from dataprep_kit.outputs.checkpoints import BlockEntry, Checkpoint
 from dataprep_kit.outputs.output import Output
 from dataprep_kit.outputs.workspace import SPILL, Workspace
-from dataprep_kit.stages.phases.steps import Spilled, Step, StepContext, run_step
+from dataprep_kit.stages.phases.steps import ListedBlocks, Spilled, Step, StepContext, run_step
 
-Work = tuple[Step, Sequence[Spilled]]  # a step and its input
+Work = tuple[Step, Iterable[Spilled]]  # a step and its input
+_BLOCKS_AT_ONCE = 2048  # a step with more gets them in a file
+
+
+class _Planned(NamedTuple):
+    number: int  # in its phase
+    key: str
+    step: Step
+    inputs: Sequence[Spilled]
+    size: int
 
 
 class Runs(NamedTuple):
     """What a global stage leaves: its rows in order, in runs of blocks that one step can hold."""
 
-    runs: list[list[Spilled]]
+    runs: Sequence[Sequence[Spilled]]
     unsorted: bool = False  # the rows within each run have yet to be sorted by their key
 
 
@@ -61,9 +75,9 @@ class Phases:
     output: Output
     executor: Executor
     progress: Progress
-    recorded: set[str]  # the keys of checkpoints from earlier runs that may be used
+    recorded: Container[str]  # the keys of checkpoints from earlier runs that may be used
     # Gives blocks one schema, when the steps that wrote them ran a stage that may change it.
-    unify: Callable[[Sequence[Checkpoint]], bytes | None]
+    unify: Callable[[Iterable[Checkpoint]], bytes | None]
     kept: Collection[str] = ()  # under --incremental, the scan's spill files, which must stay
     # For a stage that makes the data larger: refuses if that many bytes would not fit.
     check_disk: Callable[[int], None] | None = None
@@ -73,52 +87,66 @@ class Phases:
     context: StepContext = field(default_factory=StepContext)
     still_needed: set[str] = field(default_factory=set)  # spill files that other splits will read
 
-    checkpoints: list[Checkpoint] = field(default_factory=list)  # of every step, without blocks
+    # Those of every step, without their blocks.
+    checkpoints: DiskList[Checkpoint] = field(default_factory=partial(DiskList, Checkpoint))
     events: Counter[str] = field(default_factory=Counter)  # of the steps that really ran
     sources: list[BlendedSource] = field(default_factory=list)  # for the manifest of a blend
     # While `kept` makes it possible to run a step again: each one so far, by its key.
-    _steps: dict[str, tuple[Work, StepContext]] = field(default_factory=dict)
+    _steps: dict[str, tuple[_Planned, StepContext]] = field(default_factory=dict)
 
-    def run(self, label: str, work: Sequence[Work], release: bool = True) -> list[Checkpoint]:
-        """With `release`, the input's spill files are removed once every step is done."""
-        workspace = self.output.workspace
-        keys = [self._key(number, *each) for number, each in enumerate(work)]
-        earlier = filter(self.recorded.__contains__, keys)
-        loaded = workspace.store.each(workspace.checkpoint, earlier)
-        done = {checkpoint.key: checkpoint for checkpoint in loaded if checkpoint}
-        due = [(key, each) for key, each in zip(keys, work) if key not in done]
+    def run(self, label: str, work: Iterable[Work], release: bool = True) -> Sequence[Checkpoint]:
+        """Returns each step's checkpoint.
+
+        With `release`, the input's spill files are removed once every step is done.
+        """
+        workspace, planned = self.output.workspace, list(self._planned(work))
+        done, due = (
+            DiskList(Checkpoint),
+            [each for each in planned if each.key not in self.recorded],
+        )
+        earlier = [each for each in planned if each.key in self.recorded]
+        loaded = workspace.store.each(workspace.checkpoint, (each.key for each in earlier))
+        for each, checkpoint in zip(earlier, loaded):
+            if checkpoint:
+                done.put(each.number, checkpoint)
+            else:
+                due.append(each)
         if self.kept:
-            self._steps |= {key: (each, self.context) for key, each in zip(keys, work)}
-        lost = self._restore_inputs([each for _, each in due])
+            self._steps |= {each.key: (each, self.context) for each in planned}
+        lost = self._restore_inputs(due)
         if due and not lost:
-            self.progress.start(label, sum(size_of(inputs) for _, (_, inputs) in due))
-            lost = self._run_all(due, done, self.context)
+            lost = self._run_all(label, due, done.put, self.context)
         if lost:
             raise SpillLost(lost)
         if release:
-            self.release(block for _, inputs in work for block in inputs)
-        checkpoints = [done[key] for key in keys]
-        self.checkpoints += [
-            msgspec.structs.replace(checkpoint, blocks=[], schemas=[]) for checkpoint in checkpoints
-        ]
-        return checkpoints
+            self.release(block for each in planned for block in each.inputs)
+        self.checkpoints.extend(msgspec.structs.replace(c, blocks=[], schemas=[]) for c in done)
+        return done
 
-    def _restore_inputs(self, work: Sequence[Work]) -> set[str]:
+    def _planned(self, work: Iterable[Work]) -> Iterator[_Planned]:
+        copies = DiskList(Spilled)
+        for number, (step, inputs) in enumerate(work):
+            if not isinstance(inputs, DiskList):
+                start = len(copies)
+                copies.extend(inputs)
+                inputs = copies[start:]
+            yield _Planned(number, self._key(number, step, inputs), step, inputs, size_of(inputs))
+
+    def _restore_inputs(self, work: Sequence[_Planned]) -> set[str]:
         """Run again the steps whose spill files this work needs. Returns those that stay lost.
 
         A step is skipped if an earlier run left its checkpoint, but its spill file is gone by then.
         """
-        needed = {block.location.checkpoint for _, inputs in work for block in inputs}
+        needed = {block.location.checkpoint for each in work for block in each.inputs}
         lost = needed and needed - self.output.workspace.names_in(SPILL)
         if not lost or not lost <= self._steps.keys():
             return lost
-        due = [(key, *self._steps[key]) for key in sorted(lost)]
-        if lost := self._restore_inputs([each for _, each, _ in due]):
+        due = [self._steps[key] for key in sorted(lost)]
+        if lost := self._restore_inputs([each for each, _ in due]):
             return lost
-        for context in {context for _, _, context in due}:
-            own = [(key, each) for key, each, its in due if its == context]
-            self.progress.start("redo steps", sum(size_of(inputs) for _, (_, inputs) in own))
-            lost |= self._run_all(own, {}, context)
+        for context in {context for _, context in due}:
+            own = [each for each, its in due if its == context]
+            lost |= self._run_all("redo steps", own, lambda number, checkpoint: None, context)
         return lost
 
     def release(self, blocks: Iterable[Spilled]) -> None:
@@ -129,55 +157,71 @@ class Phases:
 
     def _key(self, number: int, step: Step, inputs: Sequence[Spilled]) -> str:
         # With its number, no two steps share a spill file that one of them might remove.
-        blocks = [(block.location.entry.digest, block.partition) for block in inputs]
-        schemas = sorted({block.schema for block in inputs if block.schema})
-        return digest_of_value(self.job_key, self.position, number, repr(step), blocks, schemas)
+        key = None
+        for start in range(0, max(1, len(inputs)), _BLOCKS_AT_ONCE):
+            some = list(inputs[start : start + _BLOCKS_AT_ONCE])
+            blocks = [(block.location.entry.digest, block.partition) for block in some]
+            schemas = sorted({block.schema for block in some if block.schema})
+            before = key or self.job_key
+            key = digest_of_value(before, self.position, number, repr(step), blocks, schemas)
+        return str(key)
 
     def _run_all(
-        self, due: list[tuple[str, Work]], done: dict[str, Checkpoint], context: StepContext
+        self,
+        label: str,
+        due: Sequence[_Planned],
+        keep: Callable[[int, Checkpoint], None],
+        context: StepContext,
     ) -> set[str]:
-        lost, executor = set(), self.executor
-        schemas: dict[bytes, tuple[bytes, list[Column]]] = {}
-        waiting = due[::-1]
+        self.progress.start(label, sum(each.size for each in due))
+        lost, executor, waiting = set(), self.executor, list(reversed(due))
         while waiting or executor.busy:
             if waiting and executor.has_room:
-                key, (step, inputs) = waiting.pop()
-                call = partial(run_step, self.output.workspace, key, step, inputs, context)
-                executor.submit(size_of(inputs), call, needs_model=step.runs_stages)
+                each, workspace = waiting.pop(), self.output.workspace
+                many = len(each.inputs) > _BLOCKS_AT_ONCE
+                inputs = ListedBlocks.of(each.inputs, workspace) if many else list(each.inputs)
+                call = partial(run_step, workspace, each.key, each.step, inputs, context)
+                executor.submit(each, call, needs_model=each.step.runs_stages)
                 continue
-            size, result = executor.collect()
-            self.progress.advance(size)
+            each, result = executor.collect()
+            self.progress.advance(each.size)
             if isinstance(result, BlockLocation):
                 lost.add(result.checkpoint)
                 continue
-            done[result.key] = result
+            keep(each.number, result)
             self.events.update(result.events)
-            for entry in result.schemas:  # the driver holds them all, and nearly all are equal
-                entry.data, entry.columns = schemas.setdefault(
-                    entry.data, (entry.data, entry.columns)
-                )
         return lost
 
     def blocks(
         self, checkpoints: Iterable[Checkpoint], schema: bytes | None = None
-    ) -> list[Spilled]:
-        blocks = [
-            b for checkpoint in checkpoints for b in spilled(checkpoint, self.output.workspace)
-        ]
-        return [msgspec.structs.replace(b, schema=schema) for b in blocks] if schema else blocks
+    ) -> DiskList[Spilled]:
+        return DiskList(Spilled, self._each_block(checkpoints, schema))
 
-    def runs(self, blocks: Sequence[Spilled]) -> Iterator[tuple[int, list[Spilled]]]:
+    def by_part(
+        self, checkpoints: Iterable[Checkpoint], schema: bytes | None = None
+    ) -> Mapping[int, Sequence[Spilled]]:
+        """Each bucket's blocks, in the order of the buckets."""
+        blocks = self._each_block(checkpoints, schema)
+        return DiskList.grouped(Spilled, blocks, lambda block: block.location.entry.part)
+
+    def _each_block(
+        self, checkpoints: Iterable[Checkpoint], schema: bytes | None
+    ) -> Iterator[Spilled]:
+        for checkpoint in checkpoints:
+            for block in spilled(checkpoint, self.output.workspace):
+                yield msgspec.structs.replace(block, schema=schema) if schema else block
+
+    def runs(self, blocks: Sequence[Spilled]) -> Iterator[tuple[int, Sequence[Spilled]]]:
         """Runs of blocks that make about one step's work, each after its first row's number."""
-        run: list[Spilled] = []
-        first = size = 0
-        for block in blocks:
-            if run and size + block.location.entry.planned_size > self.step_size:
-                yield first, run
-                first, run, size = first + rows_in(run), [], 0
-            run.append(block)
-            size += block.location.entry.planned_size
-        if run:
-            yield first, run
+        start = first = rows = size = 0
+        for end, block in enumerate(blocks):
+            entry = block.location.entry
+            if end > start and size + entry.planned_size > self.step_size:
+                yield first, blocks[start:end]
+                start, first, size = end, rows, 0
+            rows, size = rows + entry.rows, size + entry.planned_size
+        if blocks:
+            yield first, blocks[start:]
 
     def in_order(self, blocks: Sequence[Spilled]) -> Runs:
         return Runs([run for _, run in self.runs(blocks)])

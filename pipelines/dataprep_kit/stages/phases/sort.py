@@ -6,8 +6,7 @@ buckets take more passes, so the numbers of files and of reads grow in proportio
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -19,7 +18,7 @@ from dataprep_kit.stages.phases.steps import KEY_COLUMN, Spilled, Step, StepOutp
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-# Wider passes mean fewer of them, but the driver holds a record of every block.
+# Wider passes would mean fewer of them, but smaller blocks. Changing this changes outputs.
 BITS_PER_PASS = 5
 
 
@@ -66,17 +65,19 @@ class Rescatter(Step):
 
 
 def buckets(
-    label: str, scattered: list[Checkpoint], bits: int, phases: Phases, schema: bytes | None = None
-) -> dict[int, list[Spilled]]:
+    label: str,
+    scattered: Sequence[Checkpoint],
+    bits: int,
+    phases: Phases,
+    schema: bytes | None = None,
+) -> Mapping[int, Sequence[Spilled]]:
     """Finish a sort whose first pass is done. Buckets come in the order of their keys."""
-    reached = first_pass(bits)
-    while True:
-        found = defaultdict(list)
-        for block in phases.blocks(scattered, schema):
-            found[block.location.entry.part].append(block)
-        scattered.clear()  # or the caller would hold the first pass through all the others
-        if reached == bits:
-            return dict(sorted(found.items()))
-        reached, schema = min(bits, reached + BITS_PER_PASS), None
-        runs = (run for bucket in found.values() for _, run in phases.runs(bucket))
-        scattered = phases.run(label, [(Rescatter(reached), run) for run in runs])
+    reached, found = first_pass(bits), phases.by_part(scattered, schema)
+    while reached < bits:
+        reached = min(bits, reached + BITS_PER_PASS)
+        step, runs = (
+            Rescatter(reached),
+            (run for each in found.values() for _, run in phases.runs(each)),
+        )
+        found = phases.by_part(phases.run(label, ((step, run) for run in runs)))
+    return found

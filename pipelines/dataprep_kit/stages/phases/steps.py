@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
@@ -32,8 +32,8 @@ from dataprep_kit.outputs.trace.records import (
     TraceRecorder,
     spans_of,
 )
-from dataprep_kit.outputs.workspace import SPILL, Workspace
-from dataprep_kit.storage import Sink
+from dataprep_kit.outputs.workspace import SCRATCH, SPILL, Workspace
+from dataprep_kit.storage import Sink, store_for
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -81,6 +81,25 @@ class Spilled(msgspec.Struct, frozen=True, gc=False):
     location: BlockLocation
     partition: int | None = None  # for a block from the scan, whose rows do not have it yet
     schema: bytes | None = None  # that its rows must be widened to when they are read
+
+
+@dataclass(frozen=True)
+class ListedBlocks:
+    """The input of a step that reads very many blocks: a scratch file with a line for each."""
+
+    path: str
+
+    @classmethod
+    def of(cls, blocks: Iterable[Spilled], workspace: Workspace) -> ListedBlocks:
+        with workspace.create(None, durable=False) as sink:
+            for block in blocks:
+                sink.write(msgspec.json.encode(block) + b"\n")
+            sink.path = workspace.path(SCRATCH, sink.digest)
+        return cls(sink.path)
+
+    def __iter__(self) -> Iterator[Spilled]:
+        with store_for(self.path).open(self.path) as file:
+            yield from map(msgspec.json.Decoder(Spilled).decode, file)
 
 
 class UnplacedError(DataprepError):
@@ -277,7 +296,7 @@ def in_batches(tables: Iterator[pa.Table], rows: int) -> Iterator[pa.Table]:
 
 
 def run_step(
-    workspace: Workspace, key: str, step: Step, inputs: Sequence[Spilled], context: StepContext
+    workspace: Workspace, key: str, step: Step, inputs: Iterable[Spilled], context: StepContext
 ) -> Checkpoint | BlockLocation:
     """Returns the step's checkpoint, or the location of an input that is damaged."""
     checkpoint, attachments = Checkpoint(key, []), Attachments()

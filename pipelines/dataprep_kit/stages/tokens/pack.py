@@ -116,11 +116,11 @@ class Pack(GlobalStage):
     ) -> Iterator[Work]:
         ends = [0, *accumulate(block.location.entry.tokens for block in blocks)]
         width = self._window_rows(ends[-1], phases) * self.seq_len
-        windows = [(start, min(start + width, ends[-1])) for start in range(0, ends[-1], width)]
+        starts = range(0, ends[-1], width)
         at_once = max(1, phases.step_size * ends[-1] // (width * size_of(blocks)))
         best_fit, pad = self.packing == "best-fit", self.leftover == "pad"
-        for number in range(0, len(windows), at_once):
-            some = windows[number : number + at_once]
+        for number in range(0, len(starts), at_once):
+            some = [(at, min(at + width, ends[-1])) for at in starts[number : number + at_once]]
             first, last = bisect_right(ends, some[0][0]) - 1, bisect_left(ends, some[-1][1])
             inside = tuple((start - ends[first], end - ends[first]) for start, end in some)
             then = keys and replace(keys, first=number << WINDOW_BITS)

@@ -80,7 +80,7 @@ class Rerun:
         )
         rows = LaterSegments(job, found, phases).run_stages()
         by_split = [rows[name].runs if name in rows else [] for name in job.splits or [""]]
-        self._runs = [_Run(workspace, blocks) for runs in by_split for blocks in runs]
+        self._runs = [_Run(workspace, list(blocks)) for runs in by_split for blocks in runs]
         self._starts = [0, *accumulate(rows_in(run.blocks) for run in self._runs)]
         self._split_starts = [0, *accumulate(sum(map(rows_in, runs)) for runs in by_split)]
         schemas: dict[bytes, None] = {}
