@@ -38,6 +38,9 @@ class Executor(ABC):
         self.on_progress: Callable[[int], None] = lambda size: None
         self.on_close = ExitStack()  # for what a run holds in this process, such as a model
         self._waiting: deque[Assignment] = deque()
+        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting
+        # their pages in afresh. Workers get that from `worker.ALLOCATION`.
+        bytes(30 << 20)
 
     @property
     def started(self) -> int:
@@ -129,12 +132,6 @@ class Executor(ABC):
 
 class InProcess(Executor):
     """Runs calls in this process: for debuggers, profilers, and very short work."""
-
-    def __init__(self, workers: int, memory: int) -> None:
-        super().__init__(workers, memory)
-        # Once glibc has freed a block this large, it reuses smaller ones instead of faulting
-        # their pages in afresh. Workers get that from `worker.ALLOCATION`.
-        bytes(1 << 24)
 
     def collect(self) -> tuple[Any, Any]:
         assignment = self._waiting.popleft()

@@ -1,4 +1,7 @@
-"""Calls as plain Ray tasks. Only calls and their checkpoints pass through Ray."""
+"""Calls as plain Ray tasks.
+
+Only calls and their checkpoints pass through Ray, and the partitions of a stream that is dealt out.
+"""
 
 from __future__ import annotations
 

@@ -137,7 +137,7 @@ class ReadLoop:
         if any(source.once for source in task.sources) and not executor.shares_a_machine:
             return True  # only the driver may have the pipe's copy
         straggler = task.size * min(2 * executor.workers, _WORKERS_PER_READER) > self._size
-        worthwhile = straggler and executor.workers > 1 and executor.shares_a_machine
+        worthwhile = straggler and executor.workers > 1
         return (worthwhile or self.large_results) and task.is_long(self.settings)
 
     def _numbered(self, planned: _Planned[_Value]) -> _Planned[_Value]:
@@ -194,7 +194,8 @@ class ReadLoop:
                 yield _Step(task, reads=reads)
             # Under a limit no worker gets a whole stream, most of which may not be needed.
             elif task.fault or self.deals_out(task) or (limited and not task.grouped):
-                for part in cut(task, self.settings, self.survives):
+                fed = self.executor.workers if self.executor.workers > 1 and not limited else 0
+                for part in cut(task, self.settings, self.survives, fed):
                     if isinstance(part, Partition):
                         yield _Step(task, part, ends_task=False)
                     else:

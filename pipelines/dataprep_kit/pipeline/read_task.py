@@ -143,11 +143,11 @@ def _warnings(
 
 
 def cut(
-    task: Task, settings: ReadSettings, survives: tuple[type[Exception], ...]
+    task: Task, settings: ReadSettings, survives: tuple[type[Exception], ...], workers: int = 0
 ) -> Iterator[Partition | Read[Any]]:
     """A task's partitions, and the error that ended a file's, if any."""
     try:
-        yield from partitions(task, settings)
+        yield from partitions(task, settings, workers)
     except TransientError:
         raise
     except Exception as error:

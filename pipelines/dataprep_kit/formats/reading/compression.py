@@ -5,16 +5,18 @@ from __future__ import annotations
 import io
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import cache, partial
+from importlib.util import find_spec
 from types import ModuleType
 from typing import IO, Any
 
 from dataprep_kit.core.errors import bad_data
 from dataprep_kit.core.lazy import pa
 from dataprep_kit.core.read_settings import ReadSettings
-from dataprep_kit.storage.streams import CHUNK, chunks_of, peeked, stream_of
+from dataprep_kit.executors.limits import usable_cores
+from dataprep_kit.storage.streams import CHUNK, chunks_of, made_ahead, peeked, stream_of
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"
@@ -26,6 +28,9 @@ _MAGIC = re.compile(
 # The skippable frame in which a .warc.zst file keeps the dictionary for its other frames.
 _ZSTD_DICTIONARY = b"\x5d\x2a\x4d\x18"
 _LARGEST_DICTIONARY = 1 << 25
+_CHUNKS_AHEAD = 16
+# A thread of rapidgzip is a third as fast as isal, so it is for many workers only.
+_WORKERS_PER_THREAD, _FEWEST_THREADS, _MOST_THREADS = 3, 4, 8
 
 
 def codec_of(head: bytes) -> str | None:
@@ -56,6 +61,23 @@ def decompressed(raw: IO[bytes], codec: str, settings: ReadSettings) -> io.Buffe
     return stream_of(_checked(raw, codec, settings))
 
 
+@contextmanager
+def decompressed_ahead(
+    raw: IO[bytes], codec: str, settings: ReadSettings, workers: int
+) -> Iterator[io.BufferedReader]:
+    """As `decompressed`, on other threads, for a reader that has this many workers to feed."""
+    threads = min(workers // _WORKERS_PER_THREAD, usable_cores(), _MOST_THREADS)
+    is_parallel = (
+        codec == "gzip" and threads >= _FEWEST_THREADS and raw.seekable() and find_spec("rapidgzip")
+    )
+    decoder = partial(_parallel_gzip, threads) if is_parallel else None
+    with (
+        closing(_checked(raw, codec, settings, decoder)) as chunks,
+        closing(made_ahead(chunks, _CHUNKS_AHEAD)) as ready,
+    ):
+        yield stream_of(ready)
+
+
 def check_expansion(what: str, size: int, stored_size: int, settings: ReadSettings) -> None:
     """One record of the largest size is let through, however well it compresses."""
     if size > settings.max_record_size + settings.max_expansion * stored_size:
@@ -63,8 +85,13 @@ def check_expansion(what: str, size: int, stored_size: int, settings: ReadSettin
         raise bad_data(cause, "If that is expected, raise --max-expansion.")
 
 
-def _checked(raw: IO[bytes], codec: str, settings: ReadSettings) -> Iterator[bytes]:
-    chunks, damage = _DECODERS[codec](raw)
+def _checked(
+    raw: IO[bytes],
+    codec: str,
+    settings: ReadSettings,
+    decoder: Callable[[IO[bytes]], Decoding] | None = None,
+) -> Generator[bytes, None, None]:
+    chunks, damage = (decoder or _DECODERS[codec])(raw)
     produced = 0
     try:
         for chunk in chunks:
@@ -93,6 +120,27 @@ def _gzip(raw: IO[bytes]) -> Decoding:
         from zlib import error
     file = GzipFile(fileobj=raw, mode="rb")
     return iter(lambda: file.read(CHUNK), b""), (OSError, error)
+
+
+def _parallel_gzip(threads: int, raw: IO[bytes]) -> Decoding:
+    from dataprep_kit.formats.reading.parallel_gzip import inflated
+
+    usual, damage = _gzip(raw)
+
+    def chunks() -> Iterator[bytes]:
+        given = 0
+        with closing(inflated(raw, threads)) as parts:
+            for chunk in parts:
+                if chunk is None:
+                    return
+                given += len(chunk)
+                yield chunk
+        raw.seek(0)
+        for chunk in usual:
+            yield chunk[given:]
+            given = max(0, given - len(chunk))
+
+    return chunks(), damage
 
 
 def _zstd(raw: IO[bytes]) -> Decoding:

@@ -23,7 +23,7 @@ from dataprep_kit.formats import (
     workbook,
 )
 from dataprep_kit.formats.base import InputFile, Reader
-from dataprep_kit.formats.reading.compression import codec_of, decompressed
+from dataprep_kit.formats.reading.compression import codec_of, decompressed, decompressed_ahead
 from dataprep_kit.formats.reading.decoding import as_utf8
 from dataprep_kit.formats.reading.finder import companion_of
 from dataprep_kit.formats.reading.sources import Source
@@ -66,7 +66,10 @@ def naming(source: Source, unit: str = "line", lines_before: int = 0) -> Iterato
 
 
 @contextmanager
-def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[Opened]:
+def opened(
+    source: Source, raw: IO[bytes], settings: ReadSettings, workers: int = 0
+) -> Iterator[Opened]:
+    """`workers` is how many others wait for what is read."""
     if settings.reads_media:
         with _opened_media(source, raw, settings) as media:
             yield media
@@ -76,7 +79,10 @@ def opened(source: Source, raw: IO[bytes], settings: ReadSettings) -> Iterator[O
             head, stream = peeked(raw, _HEAD)
             entry = None if settings.plugin else _headless_format(source)
             codec = None if entry else codec_of(head)
-            if codec:
+            if codec and workers:
+                ahead = stack.enter_context(decompressed_ahead(raw, codec, settings, workers))
+                head, stream = peeked(ahead, _HEAD)
+            elif codec:
                 head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
             elif len(head) in range(1, 10) and named_compressed(source.name):
                 raise bad_data("the compressed data is cut short", "Download or copy it again.")

@@ -248,12 +248,12 @@ def _split(source: Source, settings: ReadSettings) -> Iterator[Task]:
 
 @contextmanager
 def _open(
-    source: Source, settings: ReadSettings, span: Span | None = None
+    source: Source, settings: ReadSettings, span: Span | None = None, workers: int = 0
 ) -> Iterator[tuple[IO[bytes], Reader, InputFile]]:
     """The stored bytes, their reader, and the file as that reader takes it."""
     with (
         store_for(source.path).open_version(source.path, source.file_stat) as raw,
-        opened(source, raw, settings) as (_, _, reader, file),
+        opened(source, raw, settings, workers) as (_, _, reader, file),
         naming(source, reader.unit),
     ):
         if span:
@@ -261,8 +261,8 @@ def _open(
         yield raw, reader, file
 
 
-def partitions(task: Task, settings: ReadSettings) -> Iterator[Partition]:
-    """Read a task, and cut it into partitions."""
+def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator[Partition]:
+    """Read a task, and cut it into partitions. `workers` is how many they are dealt out to."""
     if task.fault:
         raise task.fault
     if task.grouped and task.sources[0].listing:
@@ -277,7 +277,7 @@ def partitions(task: Task, settings: ReadSettings) -> Iterator[Partition]:
     start = counted = task.span.start if task.span else 0
     lines = task.lines_before if settings.line_column else None
     pinned = store_for(source.path).pins_versions
-    with _open(source, settings, task.span) as (raw, reader, file):
+    with _open(source, settings, task.span, workers) as (raw, reader, file):
         for number, part in enumerate(reader.cut(file, task.span)):
             if reader.needs_seeks and not pinned:  # it hashed, then read again
                 check_unchanged([source])
