@@ -4,7 +4,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip install --quiet
 PYTEST := -m pytest -n auto --maxprocesses 8 --dist worksteal
-MARKERS := not system
+MARKERS := not system and not root
 
 # torch's usual Linux build brings gigabytes of CUDA libraries. Without an NVIDIA driver,
 # take the newest CPU build among pip's sources, if there is one.
@@ -15,7 +15,7 @@ TORCH ?= torch$(addprefix ==,$(CPU_TORCH))
 TOOLS := build/tools
 export PATH := $(PATH):$(abspath $(TOOLS)/bin)
 
-.PHONY: install demo test test-quick test-lowest test-system programs lint bench docs
+.PHONY: install demo test test-quick test-lowest test-system test-hosts programs lint bench docs
 
 install: $(VENV)/.installed
 
@@ -78,6 +78,10 @@ test-lowest: .venv-lowest/.test
 test-system: programs $(VENV)/.test
 	$(BIN)/python -m compileall -q cli pipelines
 	$(BIN)/python $(PYTEST) -m system $(ARGS)
+
+test-hosts: programs $(VENV)/.test
+	$(BIN)/python -m compileall -q cli pipelines
+	$(BIN)/python -m pytest -m root tests/on_ray $(ARGS)
 
 programs:
 	@scripts/install-test-programs $(abspath $(TOOLS))

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import botocore.session
 from botocore.config import Config
@@ -37,7 +38,7 @@ def environment_for(endpoint):
         "AWS_CONFIG_FILE": os.devnull,
         "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
         "AWS_EC2_METADATA_DISABLED": "true",
-        "no_proxy": "127.0.0.1," + os.environ.get("no_proxy", ""),
+        "no_proxy": f"127.0.0.1,{urlsplit(endpoint).hostname}," + os.environ.get("no_proxy", ""),
     }
 
 
@@ -101,11 +102,12 @@ def key_of(url):
 
 
 @contextmanager
-def moto():
+def moto(host="127.0.0.1"):
     """Holds its objects in memory."""
     (port,) = map(str, free_ports(1))
-    with _running([sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", port], port) as s:
-        yield s
+    command = [sys.executable, "-m", "moto.server", "-H", host, "-p", port]
+    with _running(command, port, host=host) as server:
+        yield server
 
 
 @contextmanager
@@ -150,8 +152,8 @@ def seaweedfs(parent=None):
 
 
 @contextmanager
-def _running(command, port, cwd=None):
-    server = Server(f"http://127.0.0.1:{port}")
+def _running(command, port, cwd=None, host="127.0.0.1"):
+    server = Server(f"http://{host}:{port}")
     with tempfile.TemporaryFile() as log:
         environment = os.environ | server.environment
         process = subprocess.Popen(command, stdout=log, stderr=log, cwd=cwd, env=environment)

@@ -1,6 +1,6 @@
 """A pytest plugin that chooses the quick tests, and keeps them from torch and the network.
 
-A test is quick unless it has one of the markers `torch`, `network`, `slow` or `system`. To mark:
+A test is quick unless it has a marker: `torch`, `network`, `slow`, `system` or `root`. To mark:
 
 - a test, or one of its parameters: `@pytest.mark.torch`, as usual;
 - a module: `pytestmark = pytest.mark.torch`. `--quick` then does not even import it;
@@ -18,7 +18,7 @@ from functools import cache
 
 import pytest
 
-NOT_QUICK = ("torch", "network", "slow", "system")
+NOT_QUICK = ("torch", "network", "slow", "system", "root")
 _FIXTURE_MARKERS = {"needs_torch": "torch", "needs_network": "network", "is_slow": "slow"}
 _PYTESTMARK = re.compile(r"^pytestmark = (\[.*?\]|[^\n]*)$", re.MULTILINE | re.DOTALL)
 # What Python, dataprep and transformers say when a package is absent.

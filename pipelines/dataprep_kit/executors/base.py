@@ -40,7 +40,7 @@ class Executor(ABC):
         self._waiting: deque[Assignment] = deque()
         # Once glibc has freed a block this large, it reuses smaller ones instead of faulting
         # their pages in afresh. Workers get that from `worker.ALLOCATION`.
-        bytes(30 << 20)
+        bytes(1 << 24)
 
     @property
     def started(self) -> int:
