@@ -16,8 +16,9 @@ class Clock(Silent):
 
 
 if __name__ == "__main__":
-    source, out, model, device, precision = sys.argv[1:]
+    source, out, model, device, precision, *workers = sys.argv[1:]
     clock = Clock()
     options = {"device": device, "precision": precision, "columns": "id", "format": "npy"}
+    options["workers"] = int(workers[0]) if workers else None
     summary = dataprep_kit.embed(source, out, model=model, progress=clock, **options)
     print(json.dumps({"timed_seconds": time.perf_counter() - clock.started, **vars(summary)}))

@@ -18,8 +18,9 @@ def run(bench: Bench) -> Iterator[Table]:
     tokenizer, _ = locate("gpt2", bench.corpus)
     sources = [_source(bench, rows, tokenizer) for rows in _ROWS]
     note = (
-        f"{_ROWS[0]:,} and {_ROWS[1]:,} rows in steps of 32 kB, so that a small input has the blocks "
-        "of a large one. MB is the driver's own peak RSS. `dedup_images` has the phases of `near_dedup`."
+        f"{_ROWS[0]:,} and {_ROWS[1]:,} rows in steps of 32 kB, so that a small input has the "
+        "blocks of a large one. MB is the driver's own peak RSS. `dedup_images` has the phases of "
+        "`near_dedup`."
     )
     table = Table("The driver's memory and the number of spill blocks", note)
     for name in [*lists(tokenizer), "blend"]:

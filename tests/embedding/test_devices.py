@@ -28,7 +28,7 @@ from dataprep_kit.models.embedding.transfers import CudaTransfers, Transfers
 from dataprep_kit.models.embedding.unpadded import Unpadded, load_unpadded, plain_linear
 from dataprep_kit.models.placement import memory_for, place
 from dataprep_kit.models.runner import Placement
-from support import manifest, refusal
+from support import manifest, refusal, write
 from support.embedding_models import (
     TEXTS,
     assert_close,
@@ -308,6 +308,15 @@ def test_fewer_workers_have_more_threads(memory, tasks, workers, bert, monkeypat
         needed = memory_for(spec_of(bert).model.files.weights)
         threads = place("cpu", needed, tasks, executor).threads
         assert (executor.workers, threads) == (workers, 4 // workers)
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "auto", "dtype": "int8"}], ids=str)
+def test_an_accelerator_is_fed_by_workers_that_never_import_torch(options, model, tmp_path):
+    code = "import sys\ndef no_torch(table):\n  assert 'torch' not in sys.modules\n  return table"
+    check = write(tmp_path / "check.py", code)
+    options = {"device": LIKE_A_GPU, "workers": 2, "stage": f"{check}:no_torch", **options}
+    embed(TEXTS, tmp_path, model, **options)
+    assert cosines(stored(tmp_path / "out").astype(np.float32), theirs(model)).min() > 0.999
 
 
 @pytest.mark.gpu

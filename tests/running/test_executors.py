@@ -3,10 +3,14 @@ import time
 from contextlib import closing
 from functools import partial
 
+import psutil
 import pytest
 
+from dataprep_kit.core.units import parse_size
 from dataprep_kit.executors.choice import open_executor
 from dataprep_kit.executors.resources import Resources
+from dataprep_kit.executors.worker import pass_on
+from support import refusal
 
 GB = 10**9
 
@@ -47,8 +51,44 @@ def test_a_gpu_worker_that_dies_is_replaced_on_its_gpu(monkeypatch):
     assert second != first and gpu == "0"
 
 
+def test_workers_pass_calls_on_to_the_gpus(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "3,5")
+    with local(4) as executor:
+        assert executor.add_device_workers(partial(int, 2)) and executor.workers == 4
+        places = executor.gather(partial(pass_on, meeting(tmp_path, n, 4)) for n in range(4))
+        workers = executor.gather([os.getpid] * 4)
+    assert sorted(gpu for _, gpu in places) == ["3", "3", "5", "5"]
+    assert len(set(places)) == 2 and {pid for pid, _ in places}.isdisjoint(workers)
+    assert not any(psutil.pid_exists(pid) for pid, _ in places)
+
+
+@pytest.mark.slow
+def test_a_device_worker_survives_errors_and_is_replaced_if_it_dies():
+    with local(2) as executor:
+        assert executor.add_device_workers(None)
+        (first,) = executor.gather([partial(pass_on, os.getpid)])
+        failing = partial(pass_on, partial(parse_size, "many", "--memory"))
+        assert "--memory" in refusal(executor.gather, [failing], exit_code=2)
+        assert executor.gather([partial(pass_on, os.getpid)]) == [first]
+        os.kill(first, 9)
+        assert executor.gather([partial(pass_on, os.getpid)]) != [first]
+
+
+@pytest.mark.slow
+def test_a_cancelled_workers_answer_reaches_no_other(tmp_path):
+    with local(2) as executor:
+        executor.add_device_workers(None)
+        executor.submit("waiting", partial(pass_on, meeting(tmp_path, 0, 3)))
+        executor.submit("beside", meeting(tmp_path, 1, 2))
+        assert executor.collect()[0] == "beside"
+        executor.cancel()
+        (tmp_path / "2").touch()
+        assert executor.gather(partial(pass_on, partial(int, n)) for n in range(4)) == [0, 1, 2, 3]
+
+
 def test_without_gpus_nothing_changes():
     with local(2) as executor:
+        assert not executor.add_device_workers(int)
         assert (executor.use_gpus(int), executor.workers) == (0, 2)
 
 

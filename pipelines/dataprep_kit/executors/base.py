@@ -97,6 +97,15 @@ class Executor(ABC):
         del wait
         return min(1, self.gather([count])[0])
 
+    def add_device_workers(self, count: Callable[[], int] | None) -> bool:
+        """Start a worker for each GPU, which runs only the calls that the others `pass_on`.
+
+        `count` is as in `use_gpus`. Without it there is one, for whatever device the calls name.
+        Returns False if there is no GPU, or if this executor cannot do that.
+        """
+        del count
+        return False
+
     def ordered(
         self, calls: Iterable[Callable[[], _Result]], needs_model: bool = True
     ) -> Iterator[_Result]:

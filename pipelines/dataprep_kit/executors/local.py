@@ -14,6 +14,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from multiprocessing.connection import Connection, wait
 from typing import Any
 
@@ -23,7 +24,7 @@ from dataprep_kit.executors.base import Assignment, Call, Executor
 
 _ATTEMPTS = 3
 _START = f"import sys; sys.path[:] = sys.argv[3:]; import {worker.__name__} as w; w.main()"
-# While one call has the GPU, the other reads, tokenizes or writes.
+# While one call has the GPU, the other prepares its input or copies its results.
 _SLOTS_PER_GPU = 2
 
 
@@ -59,11 +60,17 @@ def _start(gpu: str | None) -> list[_Slot]:
     return [_Slot(process, Connection(ours.detach()), gpu) for ours, _ in pairs]
 
 
+def _gpu_names(count: int) -> list[str]:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return visible.split(",")[:count] if visible else list(map(str, range(count)))
+
+
 class LocalProcesses(Executor):
     def __init__(self, workers: int, memory: int) -> None:
         super().__init__(workers, memory // workers)
         self._slots: list[_Slot] = []
         self._gpus: list[str] = []
+        self._devices: LocalProcesses | None = None  # its calls' tags are the slots that wait
 
     @property
     def busy(self) -> bool:
@@ -90,14 +97,22 @@ class LocalProcesses(Executor):
 
     def use_gpus(self, count: Callable[[], int], wait: bool = False) -> int:
         if not self._gpus and (found := self.gather([count])[0]):
-            visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-            names = visible.split(",") if visible else list(map(str, range(found)))
-            self._gpus = names[: min(found, self.workers)]
+            self._gpus = _gpu_names(min(found, self.workers))
             self.memory = self.memory * self.workers // (len(self._gpus) * _SLOTS_PER_GPU)
             self.workers = len(self._gpus)
             self.restart()
             self.warm(self.workers)
         return len(self._gpus)
+
+    def add_device_workers(self, count: Callable[[], int] | None) -> bool:
+        if count and not (found := min(self.gather([count])[0], self.workers)):
+            return False
+        self._devices = devices = LocalProcesses(found if count else 1, self.memory)
+        if count:
+            devices._gpus = _gpu_names(found)
+            self.restart()  # the worker that counted has imported torch
+        devices.warm(devices.workers)
+        return True
 
     def submit(self, tag: Any, call: Call, needs_model: bool = True) -> None:
         super().submit(tag, call)
@@ -118,24 +133,32 @@ class LocalProcesses(Executor):
 
     def collect(self) -> tuple[Any, Any]:
         while True:
-            running = {slot.connection: slot for slot in self._slots if slot.assignment}
+            pools = filter(None, (self, self._devices))
+            running = {s.connection: (p, s) for p in pools for s in p._slots if s.assignment}
             ready = wait(list(running))[0]
             assert isinstance(ready, Connection)
-            slot = running[ready]
+            pool, slot = running[ready]
             try:
                 kind, value = ready.recv()
             except (EOFError, OSError):
-                self._replace(slot.process)
+                pool._replace(slot.process)
                 continue
             if kind == worker.PROGRESSED:
                 self.on_progress(value)
                 continue
+            if kind == worker.PASSED_ON:
+                assert self._devices is not None
+                self._devices.submit(slot, partial(worker.answer, value))
+                continue
             assignment, slot.assignment = slot.assignment, None
             if kind == worker.RAISED:
                 raise value
-            self._dispatch()
             assert assignment is not None
-            return assignment.tag, value
+            pool._dispatch()
+            if pool is self:
+                return assignment.tag, value
+            with suppress(OSError):  # the worker that asked has died, or was stopped
+                assignment.tag.connection.send_bytes(value)
 
     def _replace(self, process: subprocess.Popen[bytes]) -> None:
         lost = [slot.assignment for slot in self._slots if slot.process is process]
@@ -164,6 +187,8 @@ class LocalProcesses(Executor):
 
     def cancel(self) -> None:
         super().cancel()
+        if self._devices:  # they keep their models, and the results of running calls go nowhere
+            self._devices._waiting.clear()
         self._stop({slot.process for slot in self._slots if slot.assignment})
 
     def restart(self) -> None:
@@ -172,3 +197,5 @@ class LocalProcesses(Executor):
     def close(self) -> None:
         with self.on_close:
             self.restart()
+            if self._devices:
+                self._devices.close()

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -12,11 +13,12 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from multiprocessing.connection import Connection
+from typing import TypeVar
 
 from dataprep_kit.core import heap
 from dataprep_kit.core.errors import DataprepError, explaining_system_errors
 
-RETURNED, RAISED, PROGRESSED = range(3)
+RETURNED, RAISED, PROGRESSED, PASSED_ON = range(4)
 PROGRESS: ContextVar[Callable[[int], None]] = ContextVar("progress", default=lambda size: None)
 # The cores are shared out by process, so no library may start a pool of its own.
 ONE_THREAD = dict.fromkeys(
@@ -29,6 +31,8 @@ ALLOCATION = {
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
 }
 _PR_SET_PDEATHSIG = 1
+_DRIVER: ContextVar[Connection] = ContextVar("driver")
+_Result = TypeVar("_Result")
 
 
 class StartOver(Exception):
@@ -54,6 +58,7 @@ def prepare() -> None:
 
 def _serve(connection: Connection) -> None:
     PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
+    _DRIVER.set(connection)
     try:
         while True:
             connection.send(outcome(connection.recv()))
@@ -74,6 +79,25 @@ def outcome(call: Callable[[], object]) -> tuple[int, object]:
         return RAISED, RuntimeError(f"in a worker:\n{traceback.format_exc()}")
     finally:
         heap.trim_if_grown()
+
+
+def pass_on(call: Callable[[], _Result]) -> _Result:
+    """Have one of the executor's device workers run a call, and wait for its result.
+
+    The driver relays both as bytes, so it decodes neither.
+    """
+    driver = _DRIVER.get()
+    driver.send((PASSED_ON, pickle.dumps(call)))
+    kind, value = pickle.loads(driver.recv_bytes())
+    if kind == RAISED:
+        raise value
+    result: _Result = value
+    return result
+
+
+def answer(call: bytes) -> bytes:
+    """The other end of `pass_on`."""
+    return pickle.dumps(outcome(pickle.loads(call)))
 
 
 def die_with(driver: int) -> None:

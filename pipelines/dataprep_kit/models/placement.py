@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from dataprep_kit.core.errors import DataprepError
@@ -25,7 +26,13 @@ def memory_for(weights: Iterable[str]) -> int:
 
 
 def place(
-    device: str, memory: int, tasks: int, executor: Executor, *, may_not_load: bool = False
+    device: str,
+    memory: int,
+    tasks: int,
+    executor: Executor,
+    *,
+    may_not_load: bool = False,
+    may_be_apart: bool = False,
 ) -> Placement:
     """Fit the executor's workers to a run's models, and say where each worker puts them.
 
@@ -37,18 +44,23 @@ def place(
         memory: The bytes that one worker needs, with all the run's models loaded.
         tasks: About how many tasks there are. No more workers than that load a model.
         may_not_load: The run may need no model, so a missing GPU is no error until one is loaded.
+        may_be_apart: All use of the run's models goes through `Placement.call`.
     """
     run = begin_run()
     executor.on_close.callback(end_run, run)
-    return Placement(*_device_and_threads(device, memory, tasks, executor, may_not_load), run)
+    return replace(_placement(device, memory, tasks, executor, may_not_load, may_be_apart), run=run)
 
 
-def _device_and_threads(
-    device: str, memory: int, tasks: int, executor: Executor, may_not_load: bool
-) -> tuple[str, int]:
-    on_ray = not executor.shares_a_machine
-    if device in ("auto", "cuda") and executor.use_gpus(devices.count_gpus, device == "cuda"):
-        return "cuda", 1
+def _placement(
+    device: str, memory: int, tasks: int, executor: Executor, may_not_load: bool, may_be_apart: bool
+) -> Placement:
+    """Where it may, an accelerator gets a process of its own, which all the workers feed."""
+    on_ray, cores = not executor.shares_a_machine, Resources.choose(None, 1 << 60).workers
+    if device in ("auto", "cuda"):
+        if may_be_apart and executor.add_device_workers(devices.count_gpus):
+            return Placement("cuda", apart=True)
+        if executor.use_gpus(devices.count_gpus, device == "cuda"):
+            return Placement("cuda")
     if device == "cuda" and not may_not_load:
         fix = "Check the driver and that torch is built for CUDA, or use --device cpu."
         raise DataprepError("--device cuda finds no GPU", fix)
@@ -58,10 +70,11 @@ def _device_and_threads(
         device = "mps" if not on_ray and executor.gather([devices.has_mps])[0] else "cpu"
     if on_ray:
         executor.reserve(memory)
-        return device, 1
+        return Placement(device)
+    if may_be_apart and device not in ("cpu", "cuda") and executor.add_device_workers(None):
+        return Placement(device, cores, apart=True)
     # Fewer workers lose little: each shares its one copy of the weights between more threads.
     wanted = tasks if device == "cpu" else 1
     executor.reserve(max(memory, executor.memory * executor.workers // wanted))
     executor.warm(executor.workers)
-    cores = Resources.choose(None, 1 << 60).workers
-    return device, max(1, cores // executor.workers)
+    return Placement(device, max(1, cores // executor.workers))

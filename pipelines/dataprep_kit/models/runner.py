@@ -20,6 +20,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeAlias, TypeVar, cast
 from dataprep_kit.core.errors import DataprepError, SourceLocation
 from dataprep_kit.core.lazy import np
 from dataprep_kit.executors.batching.budget import Budget, is_out_of_memory
+from dataprep_kit.executors.worker import pass_on
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -44,6 +45,11 @@ class Placement:
     device: str = "cpu"
     threads: int = 1  # 0 leaves torch as the caller has set it
     run: str = ""  # the run that owns the loaded copy
+    apart: bool = False  # the model is in a device worker, which the other workers feed
+
+    def call(self, function: Callable[[], Result]) -> Result:
+        """Run a function that uses the model or its device, in the process that has them."""
+        return pass_on(function) if self.apart else function()
 
 
 class TooLarge(DataprepError):

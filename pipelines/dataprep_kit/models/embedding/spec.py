@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.core.errors import missing_extra
+from dataprep_kit.core.ids import Ids
 from dataprep_kit.models.embedding.modules import Mode
 from dataprep_kit.models.embedding.settings import EmbeddingModel
 from dataprep_kit.models.runner import Placement, load_once
@@ -50,6 +51,10 @@ class EmbedderSpec:
         except ModuleNotFoundError:  # on another machine, or for a precision decided earlier
             extra = "int8" if self.precision == "int8" else "embed"
             raise missing_extra(f"embedding in {self.precision}", extra) from None
+
+    def vectors(self, ids: Ids) -> tuple[Any, int]:
+        """As `Embedder.__call__`, on this process's copy."""
+        return self.load()(ids)
 
     def dimensions(self) -> int:
         """The width of the model's vectors, which takes loading it."""

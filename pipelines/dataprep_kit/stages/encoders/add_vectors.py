@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from dataprep_kit.core.ids import Ids
@@ -56,7 +57,7 @@ class AddVectors:
         events = rows.drop_counts.events
 
         def compute(missing: Ids) -> Any:
-            vectors, redone = self.model.load()(missing)
+            vectors, redone = self.model.placement.call(partial(self.model.vectors, missing))
             events.update({EMBEDDED: len(vectors), REUSED: -len(vectors), REDONE: redone})
             return vectors
 

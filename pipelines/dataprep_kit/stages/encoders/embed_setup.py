@@ -35,7 +35,7 @@ class EmbedSetup(EmbeddingModelSetup):
         self._work = VectorWork(stage, run)
         super().__init__(stage, run, Trust.of(stage))
         model = self._plan.model
-        self._work.uses(model.files, model.digest, self.warnings)
+        self._work.uses(model.files, model.digest, self.warnings, may_be_apart=True)
         named = [name for name, text in model.prompts.items() if text and name != "query"]
         if not self._plan.prompt and named and stage.prompt is stage.prompt_name is None:
             self.warnings.append(f"no prompt was used; --prompt-name takes {listed(named)}")
@@ -53,7 +53,7 @@ class EmbedSetup(EmbeddingModelSetup):
         decided = self._work.decide(context, spec, draw, dimensions, plan.normalize)
         spec = replace(spec, precision=decided.precision)
         # Every worker is asked, so that they all load the model at the same time.
-        full = executor.gather([spec.dimensions] * executor.started)[0]
+        full = executor.gather([partial(placement.call, spec.dimensions)] * executor.started)[0]
         vectors = plan.vectors(full, decided.precision, decided.scale)
         engine = self._engine
         return Prepared(

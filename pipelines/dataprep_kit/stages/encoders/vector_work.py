@@ -7,7 +7,7 @@ import shutil
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation, missing_extra
 from dataprep_kit.core.manifest import REJECTED
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from dataprep_kit.stages.encoders.embed import Embed
     from dataprep_kit.stages.encoders.embed_media import EmbedsMedia
 
+_Result = TypeVar("_Result")
 _RUN_STORE = "vectors"  # in the workspace, until the run is done
 
 
@@ -53,10 +54,12 @@ class VectorWork:
         self._stage, self._run = stage, run
         self.cache = None if run.checked else _cache_for(stage.cache, run)
 
-    def uses(self, files: ModelFiles, digest: str, warnings: list[str]) -> None:
-        """`digest` covers all of the model that shapes a vector."""
+    def uses(
+        self, files: ModelFiles, digest: str, warnings: list[str], may_be_apart: bool = False
+    ) -> None:
+        """`digest` covers all of the model that shapes a vector. See `ModelPlacer` for the last."""
         self._files, self._digest, self._warnings = files, digest, warnings
-        self._placer = ModelPlacer(self._run, memory_for(files.weights), warnings)
+        self._placer = ModelPlacer(self._run, memory_for(files.weights), warnings, may_be_apart)
 
     def place(self, context: Context) -> tuple[Placement, str]:
         """Where the model runs, and its precision, which may still be "auto"."""
@@ -71,7 +74,7 @@ class VectorWork:
         placement = self._placer.place(context, "cpu" if precision == "int8" else None)
         if precision is None:
             ask = partial(devices.default_precision, placement.device, self._files.overflows_fp16)
-            (precision,) = context.executor.gather([ask])
+            precision = _asked(context, placement, ask)
         return placement, precision
 
     def decide(
@@ -89,7 +92,7 @@ class VectorWork:
         self._limited = context.limited or bool(context.options.get("limit"))
         warning = f"{device} only emulates {precision}, so fp32 may be much faster"
         if precision in ("bf16", "fp16") and warning not in self._warnings:
-            (native,) = context.executor.gather([partial(devices.is_native, precision, device)])
+            native = _asked(context, spec.placement, partial(devices.is_native, precision, device))
             self._warnings += [] if native else [warning]
         return decided
 
@@ -111,11 +114,11 @@ class VectorWork:
             return Decisions(options="", precision=precision, scale=1 / INT8_LIMIT)
         if is_auto:
             trial = partial(trials.choose_precision, spec, sample, dimensions)
-            decided.precision, decided.reason = context.executor.gather([trial])[0]
+            decided.precision, decided.reason = _asked(context, spec.placement, trial)
         if has_scale:
             spec = replace(spec, precision=decided.precision)
             scale = partial(trials.choose_scale, spec, sample, dimensions, normalize)
-            (decided.scale,) = context.executor.gather([scale])
+            decided.scale = _asked(context, spec.placement, scale)
         return decided
 
     def rejected_a_vector(self) -> bool:
@@ -137,6 +140,11 @@ class VectorWork:
                 summary.reused = summary.events.get(REUSED, 0)
         # The run is done, so its own cache goes, as does one that a killed run has left.
         shutil.rmtree(_own_cache(self._run).folder, ignore_errors=True)
+
+
+def _asked(context: Context, placement: Placement, call: Callable[[], _Result]) -> _Result:
+    """The result of a call that needs the model's device."""
+    return context.executor.gather([partial(placement.call, call)])[0]
 
 
 def _cache_for(folder: str | None, run: Run) -> EmbeddingCache:
