@@ -160,6 +160,30 @@ class Block(Protocol):
 
 
 @dataclass(frozen=True)
+class HeldBlock:
+    """A `Block` that is in memory."""
+
+    encoded: Encoded
+    rows: int
+
+    @property
+    def size(self) -> int:
+        return len(self.encoded.body)
+
+    def index(self) -> bytes:
+        return self.encoded.index
+
+    def body(self) -> bytes:
+        return bytes(self.encoded.body)
+
+    def copy_to(self, sink: Sink) -> None:
+        sink.write(self.encoded.body)
+
+    def found_at(self, offset: int) -> None:
+        pass
+
+
+@dataclass(frozen=True)
 class Writer(ABC):
     """Turns rows into shards, in two steps that may run in different processes.
 

@@ -40,12 +40,16 @@ class BlockWriter:
         split: str = "",
         schema: int = 0,
         part: int = 0,
+        final: bool = False,
     ) -> None:
-        """As one block, or as several if that would be past `largest` bytes."""
+        """As one block, or as several if that would be past `largest` bytes.
+
+        `final` says that the rows will not be encoded again with a wider schema.
+        """
         blocks, table = self.checkpoint.blocks, rows.table
         warnings = rows.drop_counts.warnings.copy()
         encoded = Encoded(b"")
-        if table.num_columns:  # else only `{}` so far: it is encoded once it has columns
+        if table.num_columns or final:  # else only `{}` so far: it is encoded once it has columns
             encoded = writer.encode(rows, f"{self.label}-{len(blocks):04d}")
         size = len(encoded.body)
         if largest and size > largest and len(rows) > 1:

@@ -41,6 +41,7 @@ from dataprep_kit.pipeline.input_checksums import check_checksums
 from dataprep_kit.pipeline.job import Job
 from dataprep_kit.pipeline.job_maker import JobMaker
 from dataprep_kit.pipeline.later_segments import LaterSegments
+from dataprep_kit.pipeline.printing import Printer
 from dataprep_kit.pipeline.request import Request
 from dataprep_kit.pipeline.run_task import TaskContext, scanning_job
 from dataprep_kit.pipeline.scan import Scan
@@ -95,10 +96,16 @@ class Build:
                 job = maker.job(self.options, self.executor, workspace)
                 size = times * job.reading.partition_size
                 job = replace(job, reading=replace(job.reading, partition_size=size))
+                if self.request.printer:
+                    assert not job.spills
+                    job = replace(job, prints=True, keeps_results=False, incremental=False)
                 return self._run(job, blocks, maker.records)
             except StartOver as reason:
                 self.executor.cancel()
                 maker.start_over(reason)
+                if self.request.printer:
+                    cause = "a fast tokenizer engine was wrong, and rows may have been printed"
+                    raise DataprepError(cause, "Run the command again.") from None
                 self._events.clear()
                 self._kept.clear()
 
@@ -109,7 +116,13 @@ class Build:
         def scan(label: str, context: TaskContext) -> Scan:
             self.request.progress.start(label, sum(source.size for source in self.inputs.sources))
             done = Scan(
-                scanning_job(job), self.inputs.sources, context, self.executor, blocks, stat_cache
+                scanning_job(job),
+                self.inputs.sources,
+                context,
+                self.executor,
+                blocks,
+                stat_cache,
+                self.request.printer,
             )
             done.run()
             processed.update(done.aggregate.processed)
@@ -124,6 +137,8 @@ class Build:
         last = scan(self.request.command, context)
         self._check_scan(last.aggregate)
         self._events.update(last.aggregate.events)
+        if printer := self.request.printer:
+            return self._printed(job, last.aggregate, blocks, records, printer)
         if len(last.aggregate.schemas_seen) > 1:
             context = TaskContext(
                 last.aggregate.schema, last.aggregate.schema_provenance, job.limit
@@ -169,6 +184,23 @@ class Build:
             len(last.aggregate.contents) - ran,
             dict(self._events),
         )
+
+    def _printed(
+        self,
+        job: Job,
+        aggregate: Aggregate,
+        blocks: BlockStore,
+        records: list[StageRecord],
+        printer: Printer,
+    ) -> Built:
+        """A manifest without shards, for the summary's sake."""
+        check_unchanged([source for source in self._sources if not source.is_live])
+        assert printer.schema is not None
+        aggregate.warnings += printer.warnings
+        commit = Commit(self.request, self.options, records, job, aggregate, blocks, printer.schema)
+        manifest, _ = commit.publish({"": []}, [], TraceIndex([], [], {}, []))
+        manifest.counts.rows, manifest.counts.bytes = aggregate.rows, printer.size
+        return Built(manifest, True, job.notes, len(aggregate.contents), 0, dict(self._events))
 
     def _dropped_files(self, job: Job, aggregate: Aggregate) -> list[File] | None:
         if not job.reporting.keeps_dropped:

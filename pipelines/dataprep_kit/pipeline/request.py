@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from dataprep_kit.executors.resources import Resources
     from dataprep_kit.formats.base import Writer
     from dataprep_kit.formats.reading.sources import Source
+    from dataprep_kit.pipeline.printing import Printer
     from dataprep_kit.pipeline.stage_list import StageList
 
 
@@ -48,7 +49,7 @@ class Plan:
         """Refuse a column that the input lacks. Under a limit the run is as quick to do so."""
         from dataprep_kit.pipeline.check_columns import check_columns
 
-        if self.stages.read_limit is None:
+        if self.stages.read_limit is None and not any(source.is_live for source in sources):
             check_columns(sources, self.reading, executor, self.skip_bad_records)
 
 
@@ -74,6 +75,7 @@ class Request:
     card: Sequence[str] = ()  # under --card, the command line that the card gives
     # What stages fill outside the output is known to be intact, so none of them must always run.
     trusts_checkpoints: bool = False
+    printer: Printer | None = None  # takes the rows, and `output` then gets no shard
     summary_class: type[Summary] = Summary
     # What is not stored, but whose change must be looked into.
     also_depends_on: tuple[Any, ...] = ()

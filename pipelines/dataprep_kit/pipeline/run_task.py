@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import io
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -22,6 +23,7 @@ from dataprep_kit.core.tables.schema import (
 )
 from dataprep_kit.core.tables.sparse import MOST_EMPTY_CELLS
 from dataprep_kit.executors.worker import PROGRESS
+from dataprep_kit.formats.base import Encoded
 from dataprep_kit.formats.reading.batches import Batch, PartitionReader, Tally
 from dataprep_kit.formats.reading.tasks import Partition
 from dataprep_kit.formats.reading.to_arrow import in_parts, typed_rows
@@ -37,6 +39,7 @@ from dataprep_kit.pipeline.read_task import Processed
 from dataprep_kit.stages.cached_rows import using
 from dataprep_kit.stages.phases.runner import spilled
 from dataprep_kit.stages.phases.steps import ORIGIN_COLUMN, SpillWriter, read_block
+from dataprep_kit.storage import Sink
 
 
 @dataclass(frozen=True)
@@ -53,6 +56,7 @@ class Done:
     content: str
     checkpoint: Checkpoint
     reused: bool
+    printed: Sequence[Encoded] = ()  # the blocks, if the job prints them
 
 
 def scanning_job(job: Job) -> Job:
@@ -73,11 +77,11 @@ def run_partition(
     names = job.reads_file_names and [source.name for source in partition.sources]
     placed = (job.writer.labels_rows and label, names, partition.location(job.reading))
     content = digest_of_value(partition.digests, placed)
-    known = find_checkpoint(job, workspace, content, context)
+    known = None if job.prints else find_checkpoint(job, workspace, content, context)
     run = _PartitionRun(job, workspace, context, partition, content, label)
     checkpoint = known or run.widen_earlier_results() or run.run()
     PROGRESS.get()(partition.size)
-    done = Done(content, checkpoint, known is not None)
+    done = Done(content, checkpoint, known is not None, run.printed)
     return Processed(done, checkpoint.tallies, checkpoint.rows)
 
 
@@ -158,6 +162,7 @@ class _PartitionRun:
     partition: Partition
     content: str
     label: str
+    printed: list[Encoded] = field(default_factory=list)
 
     def run(self) -> Checkpoint:
         job, reader = self.job, PartitionReader(self.partition, self.job.reading)
@@ -256,8 +261,14 @@ class _PartitionRun:
     def _new(self, key: str, tallies: list[Tally]) -> Iterator[BlockWriter]:
         """A spill file. Its checkpoint is saved once the file is whole."""
         workspace, checkpoint, attachments = self.workspace, Checkpoint(key, tallies), Attachments()
-        with workspace.create(workspace.path(SPILL, key), durable=False) as spill:
-            yield BlockWriter(checkpoint, attachments, spill, self.label)
+        if self.job.prints:
+            yield BlockWriter(checkpoint, attachments, Sink(held := io.BytesIO(), None), self.label)
+            held.seek(0)
+            entries = zip(checkpoint.blocks, attachments.indexes)
+            self.printed.extend(Encoded(held.read(each.size), index) for each, index in entries)
+        else:
+            with workspace.create(workspace.path(SPILL, key), durable=False) as spill:
+                yield BlockWriter(checkpoint, attachments, spill, self.label)
         workspace.save_checkpoint(checkpoint, attachments)
 
     def _write(self, rows: Rows, split: str, blocks: BlockWriter) -> None:
@@ -276,6 +287,7 @@ class _PartitionRun:
             provenance = {name: int(rows.origins[i]) for name, i in first_rows(rows.table).items()}
             schemas.append(SchemaEntry.of(rows.table.schema, provenance))
             schemas[-1].data = data
-        if len(schemas) > 1 and not job.spills:  # all will be encoded again, with one schema
+        if len(schemas) > 1 and not (job.spills or job.prints):  # all will be encoded again
             rows = rows.with_table(rows.table.select([]))
-        blocks.write(rows, job.writer, None if job.spills else job.block_size, split, number)
+        largest = None if job.spills else job.block_size
+        blocks.write(rows, job.writer, largest, split, number, final=job.prints)

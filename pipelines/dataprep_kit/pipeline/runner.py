@@ -18,7 +18,7 @@ from dataprep_kit.core.summary import Summary
 from dataprep_kit.core.units import MB
 from dataprep_kit.core.urls import without_secrets
 from dataprep_kit.core.version import __version__
-from dataprep_kit.formats.reading.sources import Inputs, Source, find_inputs, open_pipe
+from dataprep_kit.formats.reading.sources import LIVE, Inputs, Source, find_inputs, open_pipe
 from dataprep_kit.outputs.origin import ORIGIN, Origin, folders_of
 from dataprep_kit.outputs.output import Output
 from dataprep_kit.outputs.workspace import ASSETS, SCRATCH, Workspace
@@ -103,6 +103,9 @@ def _bring_up_to_date(
             SourceLocation(os.path.join(request.output, name)),
         )
         raise DataprepError(cause, "Write to another folder.", place)
+    # A stage with a model looks at some rows beforehand, so it needs a pipe's copy.
+    if request.printer and not any(each.largest_partition for each in requirements):
+        inputs.sources = [s._replace(file_stat=LIVE) if s.once else s for s in inputs.sources]
     inputs.sources = [_spooled(s, n, output.workspace) for n, s in enumerate(inputs.sources)]
     signature = _signature(request, inputs)
     may_skip = not request.plan.always_runs and not request.force
@@ -214,7 +217,7 @@ def _preview(request: Request, inputs: Inputs, output: Output) -> Summary:
 
 
 def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
-    if not source.once:
+    if not source.once or source.is_live:
         return source
     path = workspace.path(SCRATCH, f"input-{number}")
     with workspace.create(path, durable=False) as sink, open_pipe(source) as pipe:

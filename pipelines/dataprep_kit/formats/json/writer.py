@@ -28,6 +28,7 @@ class JsonlWriter(TextWriter):
         names = rows.table.column_names
         columns = [_values(rows, name) for name in names]
         records = [dict(zip(names, row)) for row in zip(*columns)]
+        records = records if names else [{}] * len(rows)
         return Encoded(self.compressed(msgspec.json.Encoder().encode_lines(records)))
 
     def join(self, blocks: Sequence[Block], schema: pa.Schema, sinks: Sequence[Sink]) -> None:

@@ -79,11 +79,12 @@ def opened(
             head, stream = peeked(raw, _HEAD)
             entry = None if settings.plugin else _headless_format(source)
             codec = None if entry else codec_of(head)
-            if codec and workers:
+            stored = raw if raw.seekable() else stream
+            if codec and workers and not source.is_live:  # a thread might wait on it for ever
                 ahead = stack.enter_context(decompressed_ahead(raw, codec, settings, workers))
                 head, stream = peeked(ahead, _HEAD)
             elif codec:
-                head, stream = peeked(decompressed(raw, codec, settings), _HEAD)
+                head, stream = peeked(decompressed(stored, codec, settings), _HEAD)
             elif len(head) in range(1, 10) and named_compressed(source.name):
                 raise bad_data("the compressed data is cut short", "Download or copy it again.")
             if _is_document(source, head, settings):

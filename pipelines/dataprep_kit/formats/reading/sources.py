@@ -25,7 +25,9 @@ from dataprep_kit.storage import FileInfo, file_stats_of, is_url, store_for
 if TYPE_CHECKING:
     from dataprep_kit.formats.media.listing import Listing
 
-__all__ = ["STDIN", "Inputs", "Source", "find_inputs", "open_pipe"]
+LIVE = "live"  # in place of a file stat
+
+__all__ = ["LIVE", "STDIN", "Inputs", "Source", "find_inputs", "open_pipe"]
 
 
 class Source(NamedTuple):
@@ -40,6 +42,11 @@ class Source(NamedTuple):
     folder_columns: FolderColumns = ()
     relative_path: str = ""  # what `--file-column` calls it: relative to the folder that was given
     listing: Listing | None = None  # for an image or a recording: its caption and other columns
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it is a pipe that is read as it fills, with no copy of it made first."""
+        return self.once and self.file_stat == LIVE
 
     def path_seen(self, settings: ReadSettings) -> str | None:
         """Its relative path, if its rows may depend on that as well as on its content."""

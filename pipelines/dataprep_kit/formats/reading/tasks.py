@@ -14,7 +14,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, cast
 
 from dataprep_kit.core.digests import digest_of, digest_of_value
 from dataprep_kit.core.errors import DataprepError, TransientError, changed_meanwhile
@@ -24,9 +24,10 @@ from dataprep_kit.formats.base import InputFile, Parsed, RawPartition, Reader, S
 from dataprep_kit.formats.reading.hive import with_folder_columns
 from dataprep_kit.formats.reading.locations import with_locations
 from dataprep_kit.formats.reading.opening import naming, opened
-from dataprep_kit.formats.reading.sources import Source
+from dataprep_kit.formats.reading.sources import Source, open_pipe
 from dataprep_kit.storage import file_stats_of, is_url, store_for
 from dataprep_kit.storage.blocks import will_read
+from dataprep_kit.storage.streams import CHUNK, stream_of
 
 if TYPE_CHECKING:
     from dataprep_kit.core.lazy import pa
@@ -202,7 +203,7 @@ def _groups_and_large(sources: Sequence[Source], settings: ReadSettings) -> Iter
         cost = _FILE_COST + decoded_size(source)
         entry = format_by_name(source.name)
         small = cost <= settings.partition_size // 2 and not (entry and entry.companion)
-        small |= bool(source.listing)
+        small = (small and not source.is_live) or bool(source.listing)
         if group and bool(source.listing) != bool(group[0].listing):
             yield _grouped(group)
             group, held = [], 0
@@ -229,6 +230,9 @@ def _grouped(group: list[Source]) -> Task:
 
 
 def _split(source: Source, settings: ReadSettings) -> Iterator[Task]:
+    if source.is_live:
+        yield Task((source,), 0)
+        return
     try:
         with _open(source, settings) as (raw, reader, file):
             spans = reader.spans(file) if file.stream is raw else None
@@ -252,13 +256,23 @@ def _open(
 ) -> Iterator[tuple[IO[bytes], Reader, InputFile]]:
     """The stored bytes, their reader, and the file as that reader takes it."""
     with (
-        store_for(source.path).open_version(source.path, source.file_stat) as raw,
+        _stored(source) as raw,
         opened(source, raw, settings, workers) as (_, _, reader, file),
         naming(source, reader.unit),
     ):
         if span:
             will_read(raw, span.start, span.end, twice=reader.needs_seeks)
         yield raw, reader, file
+
+
+@contextmanager
+def _stored(source: Source) -> Iterator[IO[bytes]]:
+    if source.is_live:
+        with open_pipe(source) as pipe:
+            yield stream_of(iter(partial(cast(io.BufferedReader, pipe).read1, CHUNK), b""))
+    else:
+        with store_for(source.path).open_version(source.path, source.file_stat) as raw:
+            yield raw
 
 
 def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator[Partition]:
@@ -279,7 +293,7 @@ def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator
     pinned = store_for(source.path).pins_versions
     with _open(source, settings, task.span, workers) as (raw, reader, file):
         for number, part in enumerate(reader.cut(file, task.span)):
-            if reader.needs_seeks and not pinned:  # it hashed, then read again
+            if reader.needs_seeks and not (pinned or source.is_live):  # it hashed, then read again
                 check_unchanged([source])
             reached = max(counted, min(raw.tell(), start + task.size))
             yield _FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
@@ -318,7 +332,9 @@ def _content(source: Source) -> bytes:
 
 def _as_seen_here(source: Source) -> Source:
     """On another machine, the same file on a shared disk may have another inode."""
-    info = None if is_url(source.path) else store_for(source.path).info(source.path)
+    info = (
+        None if is_url(source.path) or source.is_live else store_for(source.path).info(source.path)
+    )
     return (
         source._replace(file_stat=info.file_stat) if info and info.size == source.size else source
     )

@@ -12,7 +12,7 @@ from dataprep_kit.core.ids import Ids
 from dataprep_kit.core.lazy import np, pa
 from dataprep_kit.core.tables.rows import DropCounts, Rows
 from dataprep_kit.formats import FORMATS
-from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, NOT_TRAINED, Encoded, Writer
+from dataprep_kit.formats.base import LABEL_COLUMN, LENGTHS_COLUMN, NOT_TRAINED, HeldBlock, Writer
 from dataprep_kit.formats.reading.sources import Source
 from dataprep_kit.formats.vectors import COLUMN, as_floats, from_column
 from dataprep_kit.storage import Sink
@@ -98,7 +98,7 @@ class Derivation:
             name = "parquet" if FORMATS[self.schema.format].columns_suffix else self.schema.format
             writer = FORMATS[name].writer_class(tokens=False)(writer.compression)
         file = io.BytesIO()
-        block = _Block(writer.encode(rows, "rows"), len(rows))
+        block = HeldBlock(writer.encode(rows, "rows"), len(rows))
         writer.join([block], rows.table.schema, [Sink(file, None)])
         source = Source("", "", f"rows{writer.suffixes[0]}", file.tell(), "")
         file.seek(0)
@@ -106,25 +106,3 @@ class Derivation:
             if parsed.rejected:
                 raise DataprepError(f"a row cannot be read back: {parsed.rejected[0].cause}")
             yield from as_records(parsed.rows)
-
-
-@dataclass(frozen=True)
-class _Block:
-    encoded: Encoded
-    rows: int
-
-    @property
-    def size(self) -> int:
-        return len(self.encoded.body)
-
-    def index(self) -> bytes:
-        return self.encoded.index
-
-    def body(self) -> bytes:
-        return bytes(self.encoded.body)
-
-    def copy_to(self, sink: Sink) -> None:
-        sink.write(self.encoded.body)
-
-    def found_at(self, offset: int) -> None:
-        pass
