@@ -1,6 +1,7 @@
 """Measure dataprep beside its peers, and print each target as met or missed.
 
-Exits with 1 if a command fails or a result is wrong. A missed target is only reported.
+Exits with 1 if a command fails or a result is wrong. A missed target is only reported. A run
+without options also writes docs/benchmarks.md and docs/speed.svg.
 """
 
 import argparse
@@ -14,12 +15,13 @@ from pathlib import Path
 from typing import Any
 
 import corpus
-from harness.bench import BUILD, LAST_RELEASE, MB, Bench, log
+from harness.bench import BENCHMARKS, BUILD, LAST_RELEASE, MB, Bench, log
 from harness.measure import BenchError
 from harness.models import MODELS
+from harness.publishing import publish
 from harness.report import setting
 from harness.web_pages import read_pages, write_main_texts
-from suites import DEFAULT, SUITES
+from suites import LONG, SHORT, SUITES
 
 
 def positive(text: str) -> int:
@@ -33,13 +35,11 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--corpus", type=Path, metavar="FILE", help='JSONL with a "text" field (default: built)')
     add("--pages", type=Path, metavar="DIR", help="WCXB's pages; their text is then the corpus")
-    add(
-        "--suites", nargs="+", choices=SUITES, default=DEFAULT, help="default: all but the last two"
-    )
+    add("--suites", nargs="+", choices=SUITES, help=f"default: {' '.join(SHORT)}")
+    add("--long", action="store_true", help="add the long suites, and the long parts of others")
     add("--tokenizers", nargs="+", choices=MODELS, default=list(MODELS), help="default: all")
     add("--repeat", type=positive, default=3, metavar="N", help="runs of each command (default: 3)")
     add("--peer-mb", type=positive, default=10, metavar="MB", help="for slow peers (default: 10)")
-    add("--whole-corpus", action="store_true", help="give slow tokenizers all of it too")
     add("--against", default=LAST_RELEASE, metavar="REV", help="default: the last release")
     add("--results", type=Path, metavar="FILE", help="default: build/bench/results-TIME.json")
     arguments = parser.parse_args()
@@ -59,8 +59,8 @@ def main() -> int:
     machine = setting(source, arguments.repeat)
     print(machine.markdown(), flush=True)
     results: dict[str, Any] = {"setting": asdict(machine), "suites": {}}
-    verdicts, failed = [], []
-    for name in arguments.suites:
+    verdicts, failed, tables = [], [], [machine]
+    for name in arguments.suites or [*SHORT, *(LONG if arguments.long else ())]:
         log(f"Suite {name}")
         # Not the system's temporary folder, which may be memory, where a sync costs nothing.
         with tempfile.TemporaryDirectory(prefix="scratch-", dir=path.parent) as scratch:
@@ -70,7 +70,7 @@ def main() -> int:
                 tokenizers=arguments.tokenizers,
                 repeat=arguments.repeat,
                 peer_bytes=arguments.peer_mb * MB,
-                whole_corpus=arguments.whole_corpus,
+                long=arguments.long,
                 against=arguments.against,
                 pages=arguments.pages,
             )
@@ -79,6 +79,7 @@ def main() -> int:
             try:
                 for table in SUITES[name](bench):
                     print(table.markdown(), flush=True)
+                    tables.append(table)
                     result["tables"].append(asdict(table))
                     verdicts += [check.met for check in table.checks()]
             except Exception as error:  # the other suites are still worth their time
@@ -88,7 +89,13 @@ def main() -> int:
                 failed.append(name)
         path.write_text(json.dumps(results, indent=1) + "\n")
     minutes = (time.monotonic() - started) / 60
-    print(f"{sum(verdicts)} of {len(verdicts)} targets met, in {minutes:.1f} minutes.")
+    runs = (run for suite in results["suites"].values() for run in suite["runs"])
+    peak = max((run["peak_bytes"] for run in runs), default=0)
+    cost = f"{minutes:.1f} minutes, and at most {peak / 1e9:.1f} GB"
+    print(f"{sum(verdicts)} of {len(verdicts)} targets met, in {cost}.")
+    if len(sys.argv) == 1 and not failed:  # the pages show only the usual run
+        machine.rows.append({"What": "The whole run", "Value": cost})
+        publish(tables, BENCHMARKS.parent / "docs")
     if failed:
         print(f"Suites that failed: {', '.join(failed)}.")
     log(f"Every run is in {path}")

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -14,6 +15,7 @@ import corpus  # noqa: E402
 from harness import inputs  # noqa: E402
 from harness.bench import MB, median  # noqa: E402
 from harness.measure import BenchError, Measurement, measure  # noqa: E402
+from harness.publishing import publish  # noqa: E402
 from harness.report import Table, at_least, under  # noqa: E402
 from suites import release  # noqa: E402
 from suites.serial import Profile  # noqa: E402
@@ -87,6 +89,23 @@ def test_verdicts_come_from_unrounded_numbers():
     ]
 
 
+def test_the_page_and_the_chart_have_the_figures_and_no_target(tmp_path):
+    verdict = {"Target": at_least(12.34, 15), "Memory": None}
+    other = [{"Tool": "dataprep"}, {"Tool": "a <peer>", "Speed-up": 0.617}]
+    tables = [
+        Table("Tokenize", "How.", [{"Tokenizer": "T5", "Speed-up": 12.34, **verdict}]),
+        Table("Tokenize: GPT-2 in other tools", "", other),
+        Table("Convert: JSONL to Parquet", "", other[:1]),
+        Table("Embed on the CPU", "", [{"Tool": "dataprep int8", "Whole speed-up": 6.17}]),
+    ]
+    publish(tables, tmp_path)
+    page = (tmp_path / "benchmarks.md").read_text()
+    assert "| Tokenizer | Speed-up |\n| --- | --: |\n| T5 | 12.34 |\n" in page
+    assert "missed" not in page
+    bars = ElementTree.parse(tmp_path / "speed.svg").iterfind("{*}rect[@x]")
+    assert [float(bar.get("width")) for bar in bars] == [330, 16.5, 165]
+
+
 def test_amdahls_law_counts_whole_tasks():
     profile = Profile(start_up=1, driver=0.5, commit=0.5, parallel=32, tasks=32)
     assert profile.seconds_on(1) == 34
@@ -146,8 +165,9 @@ def test_a_suite_runs_its_peers_in_turn_and_leaves_only_results(source, tmp_path
     assert "of 2 targets met" in done.stdout
     assert list(results.parent.iterdir()) == [results]
     suite = json.loads(results.read_text())["suites"]["convert"]
-    assert [run["label"] for run in suite["runs"]] == ["dataprep", "DuckDB", "datasets"] * 2
-    ours, *peers = suite["tables"][0]["rows"]
+    tools = ["dataprep", "dataprep at level 3", "DuckDB", "datasets"]
+    assert [run["label"] for run in suite["runs"]] == tools * 2
+    ours, _, *peers = suite["tables"][0]["rows"]
     for peer in peers:
         assert peer["Speed-up"] == peer["Seconds"] / ours["Seconds"]
-        assert peer["Target"]["met"] == (peer["Speed-up"] >= 1.4)
+        assert peer["Target"]["met"] == (peer["Speed-up"] >= 2)

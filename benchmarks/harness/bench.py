@@ -43,7 +43,7 @@ class Bench:
     tokenizers: Sequence[str]
     repeat: int
     peer_bytes: int
-    whole_corpus: bool
+    long: bool  # a suite may then add parts that take many minutes
     against: str = LAST_RELEASE  # the git revision that the release suite compares with
     pages: Path | None = None  # a folder of web pages with their main text
     runs: list[dict[str, Any]] = field(default_factory=list)

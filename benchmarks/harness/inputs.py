@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from dataprep_kit.formats.reading.compression import zstd_module
+
 
 def lines(source: Path, size: int | None = None) -> Iterator[bytes]:
     """The records, up to and including the one that reaches `size` bytes."""
@@ -68,5 +70,13 @@ def multiplied(source: Path, copies: int, folder: Path) -> Path:
 def gzipped(source: Path, folder: Path) -> Path:
     path = folder / f"{source.name}.gz"
     with source.open("rb") as plain, gzip.open(path, "wb", compresslevel=6) as packed:
+        shutil.copyfileobj(plain, packed)
+    return path
+
+
+def in_zstd(source: Path, folder: Path) -> Path:
+    """One frame, as the `zstd` command writes."""
+    path = folder / f"{source.name}.zst"
+    with source.open("rb") as plain, zstd_module().open(path, "wb") as packed:
         shutil.copyfileobj(plain, packed)
     return path

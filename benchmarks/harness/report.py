@@ -17,7 +17,7 @@ _LIBRARIES = (
     *("dataprep-kit", "pyarrow", "tokenizers", "fastokens", "nanotoken"),
     *("datatrove", "gigatoken", "duckdb", "datasets", "batched"),
     *("torch", "sentence-transformers", "onnxruntime", "pandera", "pandas", "ray"),
-    *("numba", "resiliparse", "trafilatura", "spacy"),
+    *("numba", "resiliparse", "trafilatura", "spacy", "rapidgzip"),
 )
 
 
@@ -48,6 +48,13 @@ class Table:
 
     def checks(self) -> Iterator[Check]:
         return (cell for row in self.rows for cell in row.values() if isinstance(cell, Check))
+
+    def without_targets(self) -> "Table":
+        rows = [
+            {k: v for k, v in row.items() if v is not None and not isinstance(v, Check)}
+            for row in self.rows
+        ]
+        return Table(self.title, self.note, rows)
 
     def markdown(self) -> str:
         headings = list(dict.fromkeys(heading for row in self.rows for heading in row))

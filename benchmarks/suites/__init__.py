@@ -65,4 +65,5 @@ SUITES: dict[str, Callable[[Bench], Iterator[Table]]] = {
     "exact": exact.run,
     "release": release.run,
 }
-DEFAULT = [name for name in SUITES if name not in ("exact", "release")]
+SHORT = ["tokenize", "convert", "memory", "serial", "startup", "packing", "embed", "feed", "verify"]
+LONG = [name for name in SUITES if name not in (*SHORT, "exact", "release")]

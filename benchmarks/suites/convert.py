@@ -8,7 +8,8 @@ from harness.inputs import lines
 from harness.measure import BenchError
 from harness.report import Table, at_least
 
-_TIMES_PEERS = 1.4
+_TIMES_PEERS = 2
+_DUCKDBS_LEVEL = 3
 
 
 def run(bench: Bench) -> Iterator[Table]:
@@ -20,12 +21,16 @@ def run(bench: Bench) -> Iterator[Table]:
 
     commands = {
         "dataprep": bench.dataprep("convert", bench.corpus, "--compression", "zstd"),
+        f"dataprep at level {_DUCKDBS_LEVEL}": bench.dataprep(
+            "convert", bench.corpus, "--compression-level", _DUCKDBS_LEVEL
+        ),
         "DuckDB": bench.script("peers/duckdb_copy.py", bench.corpus, bench.out),
         "datasets": bench.script("peers/datasets_to_parquet.py", bench.corpus, bench.out),
     }
     results = {tool: median(runs) for tool, runs in bench.in_turn(commands, check).items()}
     note = (
-        "Whole processes. All write zstd, each at its own default level; the codec and the row "
+        "Whole processes. All write zstd at their own default level, but for the second row, which "
+        "has DuckDB's and so about its size. Speed-ups are the first row's. The codec and the row "
         "count are read back from the files. `datasets` starts with an empty cache, and since it "
         "has no working option for the codec, its choice of snappy is overridden."
     )
@@ -40,7 +45,7 @@ def run(bench: Bench) -> Iterator[Table]:
             "CPU s": result.cpu_seconds,
             "Peak MB": result.peak_bytes // MB,
         }
-        if tool != "dataprep":
+        if not tool.startswith("dataprep"):
             ratio = result.seconds / results["dataprep"].seconds
             row |= {"Speed-up": ratio, "Target": at_least(ratio, _TIMES_PEERS)}
         table.rows.append(row)

@@ -12,6 +12,7 @@ from harness.bench import MB, Bench, median
 from harness.report import Check, Table, at_least
 
 _ROWS_PER_PEER_MB, _GPU_ROWS_PER_PEER_MB = 200, 20_000
+_TIMES_IN_FP32, _TIMES_AT_BEST = 2.5, 6  # the second is for a CPU with VNNI or bf16
 _PEER, _SCRIPT = "sentence-transformers", "peers/sentence_encode.py"
 _BACK_ENDS = ("onnx fp32", "onnx int8", "openvino fp32", "openvino int8")
 # What its search found, its label, and the command for its best mode and batch size.
@@ -28,7 +29,8 @@ def run(bench: Bench) -> Iterator[Table]:
     source = _passages(bench, rows)
     folder, name = embed_setup.model(source, bench.scratch)
     yield _on_cpu(bench, source, rows, folder, name)
-    yield _memory(bench, rows, folder)
+    if bench.long:
+        yield _memory(bench, rows, folder)
     if count_gpus():
         yield on_gpu(bench)
 
@@ -38,26 +40,23 @@ def _passages(bench: Bench, rows: int) -> Path:
 
 
 def _on_cpu(bench: Bench, source: Path, rows: int, folder: Path, name: str) -> Table:
-    python = embed_setup.back_end_python()
-    peers = [
-        _peer(bench, source, folder, "cpu", ["torch fp32"]),
-        _peer(bench, source, folder, "cpu", _BACK_ENDS, python),
-    ]
-    found = peers[1][0]
+    peers = [_peer(bench, source, folder, "cpu", ["torch fp32"])]
+    note = f"{rows:,} passages, with {name}. {_HOW}"
+    if bench.long:
+        peers.append(_peer(bench, source, folder, "cpu", _BACK_ENDS, embed_setup.back_end_python()))
+        found = peers[1][0]
+        tried = ", ".join(f"{mode}: {speed:.0f}" for mode, speed in found["speeds"].items())
+        note += f" The back ends are those of version {found['version']}; rows a second: {tried}."
     precisions = ["fp32", *["bf16"] * is_native("bf16", "cpu"), "int8"]
     results = _race(bench, source, rows, folder, "cpu", peers, precisions)
-    _, back_end, fp32, *others = results
-    fp32["Target"] = at_least(min(fp32["Work speed-up"], fp32["Whole speed-up"]), 1.7)
-    close = [row for row in (fp32, *others) if row["Mean cosine"] >= 0.99]
-    best = max(close, key=lambda row: row["Work speed-up"], default=fp32)
-    best["Fastest at 0.99"] = at_least(min(best["Work speed-up"], best["Whole speed-up"]), 2.5)
-    ahead = all(best[key] > back_end[key] for key in ("Work speed-up", "Whole speed-up"))
-    best["Back ends"] = Check("ahead of the best", ahead)
-    tried = ", ".join(f"{mode}: {speed:.0f}" for mode, speed in found["speeds"].items())
-    note = (
-        f"{rows:,} passages, with {name}. {_HOW} A target must hold both ways. The back ends are "
-        f"those of version {found['version']}; rows a second in the search: {tried}."
-    )
+    ours = results[len(peers) :]
+    ours[0]["Target"] = at_least(ours[0]["Whole speed-up"], _TIMES_IN_FP32)
+    close = [row for row in ours if row["Mean cosine"] >= 0.99]
+    best = max(close, key=lambda row: row["Whole speed-up"], default=ours[0])
+    best["Fastest at 0.99"] = at_least(best["Whole speed-up"], _TIMES_AT_BEST)
+    for back_end in results[1 : len(peers)]:
+        ahead = all(best[key] > back_end[key] for key in ("Work speed-up", "Whole speed-up"))
+        best["Back ends"] = Check("ahead of the best", ahead)
     return Table("Embed on the CPU", note, _shown(results))
 
 

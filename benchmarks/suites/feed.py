@@ -12,7 +12,7 @@ from harness.bench import MB, Bench, cores, median
 from harness.models import locate
 from harness.report import Table
 
-_ROWS_PER_PEER_MB = 20_000
+_ROWS_PER_PEER_MB = 10_000
 _DIMENSIONS = 384
 
 

@@ -20,7 +20,8 @@ _OPTIONS = {"plain": [], "concat": [*_PACKED, "concat"], "best-fit": [*_PACKED, 
 def run(bench: Bench) -> Iterator[Table]:
     tokenizer, _ = locate("gpt2", bench.corpus)
     yield _time_and_padding(bench, tokenizer)
-    yield _memory(bench, tokenizer)
+    if bench.long:
+        yield _memory(bench, tokenizer)
 
 
 def _time_and_padding(bench: Bench, tokenizer: str) -> Table:

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from math import ceil
 
-from harness.bench import MB, Bench, cores, median
-from harness.inputs import gzipped, leading_part
+from harness.bench import Bench, cores, median
+from harness.inputs import gzipped, in_zstd, leading_part
 from harness.models import locate
-from harness.report import Table
+from harness.report import Table, under
 
 _MANY_CORES = 64
+_LOADS_AN_ENGINE = 30_000  # bytes
+_SERIAL_PERCENT = 5
 
 
 @dataclass(frozen=True)
 class Profile:
     start_up: float
-    driver: float  # its CPU time during the pass over the input
+    driver: float  # the CPU time of its busiest thread during the pass over the input
     commit: float
     parallel: float
     tasks: int
@@ -35,29 +37,31 @@ class Profile:
 
 def run(bench: Bench) -> Iterator[Table]:
     tokenizer, _ = locate("gpt2", bench.corpus)
-    one_document = leading_part(bench.corpus, 1, bench.scratch)
-    floor = bench.dataprep("tokenize", one_document, "--tokenizer", tokenizer)
-    sources = {"plain": bench.corpus, "gzip": gzipped(bench.corpus, bench.scratch)}
+    start = leading_part(bench.corpus, _LOADS_AN_ENGINE, bench.scratch)
+    floor = bench.dataprep("tokenize", start, "--tokenizer", tokenizer)
+    gzip, zstd = gzipped(bench.corpus, bench.scratch), in_zstd(bench.corpus, bench.scratch)
+    sources = {"plain": bench.corpus, "zstd": zstd, "gzip": gzip, "gzip, by rapidgzip": gzip}
     commands = {
-        kind: bench.script("harness/phases.py", source, tokenizer, bench.out)
+        kind: bench.script("harness/phases.py", source, tokenizer, bench.out, *kind.split()[2:])
         for kind, source in sources.items()
     }
     bench.run("probe the engine", floor)
-    runs = bench.in_turn({"one document": floor, **commands})
-    fixed = median(runs["one document"])
+    runs = bench.in_turn({"start-up": floor, **commands})
+    fixed = median(runs["start-up"])
     worker_start_up = fixed.cpu_seconds - fixed.driver_cpu_seconds
 
     measured = Table(
         f"Serial share of tokenizing with gpt2: measured on {cores()} cores",
-        "Start-up is the whole command on one document. The commit runs from the end of the last "
-        "task to the exit, and includes joining the last shard.",
+        "Each input is one file. Start-up is the whole command on a few documents. The commit runs "
+        "from the end of the last task to the exit. The last two columns are CPU seconds of the "
+        "driver's two threads. rapidgzip is used from 12 workers on; here it is forced.",
     )
     calculated = Table(
         f"Amdahl's law on {_MANY_CORES} cores: a calculation, not a measurement",
-        "Serial time is start-up, the commit, and the driver's CPU time in the pass, although that "
-        "overlaps the workers'. Parallel time is the workers' CPU time, less their start-up and "
-        "the commit, in whole tasks. At ten times the corpus only the pass is taken to grow. "
-        "Disk and memory bandwidth are taken to keep up. Speed-up is over one core.",
+        "For ten times the corpus, where only the pass is taken to grow. Serial time is start-up, "
+        "the commit, and the CPU time of the driver's busier thread, although that overlaps the "
+        "workers'. Parallel time is the workers' CPU time, less their start-up and the commit, in "
+        "whole tasks. Disk and memory bandwidth are taken to keep up. Speed-up is over one core.",
     )
     for kind in sources:
         result = median(runs[kind])
@@ -65,31 +69,31 @@ def run(bench: Bench) -> Iterator[Table]:
         commit = result.started_at + result.seconds - result.said["pass_ended_at"]
         tasks = result.said["tasks"]
         parallel = max(0.0, workers - worker_start_up * min(cores(), tasks) - commit)
-        profile = Profile(fixed.seconds, result.said["pass_cpu_seconds"], commit, parallel, tasks)
+        threads = result.said["ahead_cpu_seconds"], result.said["pass_cpu_seconds"]
+        profile = Profile(fixed.seconds, max(threads), commit, parallel, tasks)
         measured.rows.append(
             {
                 "Input": kind,
                 "Seconds": result.seconds,
                 "Workers' CPU s": workers,
-                "Driver's CPU s": result.driver_cpu_seconds,
-                "Driver's CPU s in the pass": profile.driver,
                 "Start-up s": profile.start_up,
                 "Commit s": profile.commit,
+                "Decompressing": threads[0],
+                "Dealing out": threads[1],
             }
         )
-        for copies in (1, 10):
-            scaled = profile.times(copies)
-            calculated.rows.append(
-                {
-                    "Input": kind,
-                    "JSONL MB": copies * bench.corpus.stat().st_size / MB,
-                    "Tasks": scaled.tasks,
-                    "Serial s": scaled.serial,
-                    "Parallel s": scaled.parallel,
-                    "Serial %": 100 * scaled.serial / scaled.seconds_on(1),
-                    "Seconds": scaled.seconds_on(_MANY_CORES),
-                    "Speed-up": scaled.seconds_on(1) / scaled.seconds_on(_MANY_CORES),
-                }
-            )
+        scaled = profile.times(10)
+        percent = 100 * scaled.serial / scaled.seconds_on(1)
+        calculated.rows.append(
+            {
+                "Input": kind,
+                "Serial s": scaled.serial,
+                "Parallel s": scaled.parallel,
+                "Serial %": percent,
+                "Seconds": scaled.seconds_on(_MANY_CORES),
+                "Speed-up": scaled.seconds_on(1) / scaled.seconds_on(_MANY_CORES),
+                "Target": under(percent, _SERIAL_PERCENT, "%"),
+            }
+        )
     yield measured
     yield calculated

@@ -1,93 +1,112 @@
-"""The whole `dataprep tokenize` command against datatrove, `tokenizers` and gigatoken."""
+"""The whole `dataprep tokenize` command against `tokenizers`, datatrove and gigatoken."""
 
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from harness.bench import MB, Bench, cores, median
-from harness.inputs import leading_part, split_evenly
+from harness.bench import MB, Bench, cores, log, median
+from harness.inputs import leading_part, multiplied, split_evenly
 from harness.measure import Measurement
-from harness.models import MODELS, locate
-from harness.report import Table, at_least
+from harness.models import MODELS, is_at_hand, locate
+from harness.report import Table, at_least, under
 
 _TIMES_DATATROVE = 40
 _TIMES_GIGATOKEN = 1
-_NOTE = (
-    "Speed-up is dataprep's warm MB/s of JSONL over the row's. dataprep's time is the whole "
-    "command, with start-up, Hub look-up, checksums and sync; its cold run, made once, also probes "
-    "the engine. Slow peers get a leading part of the corpus, and their start-up is not timed: "
-    "datatrove's time is its longest task's, after the tokenizer is loaded. gigatoken writes "
-    "nothing, and it and `encode_batch` add no EOS. CPU and memory cover whole processes."
-)
+_LIMIT_MB = 1000
+_ENOUGH_FOR_ANY_ENGINE = 5 * MB
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    for number, name in enumerate(bench.tokenizers):
-        table = _compare(bench, name)
-        if number == 0:
-            table.note += f"\n\n{_NOTE}"
-        yield table
+    yield _each_tokenizer(bench)
+    if "gpt2" in bench.tokenizers:
+        yield _other_tools(bench)
 
 
-def _compare(bench: Bench, name: str) -> Table:
-    model = MODELS[name]
-    tokenizer, file = locate(name, bench.corpus)
-    source = bench.corpus
-    if model.part_bytes and not bench.whole_corpus:
-        source = leading_part(source, model.part_bytes, bench.scratch)
+def _each_tokenizer(bench: Bench) -> Table:
+    part = leading_part(bench.corpus, bench.peer_bytes // 2, bench.scratch)
+    note = (
+        "dataprep's time is the whole command on the corpus, with start-up, checksums and sync, "
+        "after a first use has probed the engine. `encode_batch` of `tokenizers` has all cores and "
+        f"the first {part.stat().st_size / MB:.0f} MB, and only its calls are timed. Llama 2's "
+        "file is as transformers 5 writes it. CLIP's shape has a vocabulary trained on the corpus."
+    )
+    table = Table("Tokenize", note)
+    for name in bench.tokenizers:
+        if not is_at_hand(name):
+            log(f"  {name} is left out, since fetching it needs npm")
+            continue
+        tokenizer, file = locate(name, bench.corpus)
+        start = leading_part(bench.corpus, _ENOUGH_FOR_ANY_ENGINE, bench.scratch)
+        bench.run(f"{name} probe", bench.dataprep("tokenize", start, "--tokenizer", tokenizer))
+        commands = {
+            f"{name} dataprep": bench.dataprep("tokenize", bench.corpus, "--tokenizer", tokenizer),
+            f"{name} encode_batch": bench.script("peers/encode_batch.py", part, file),
+        }
+        own_runs, peer_runs = bench.in_turn(commands).values()
+        ours, peer = median(own_runs), median(peer_runs, "timed_seconds")
+        speed, peer_speed = (
+            _speed(bench.corpus, ours.seconds),
+            _speed(part, peer.said["timed_seconds"]),
+        )
+        target = MODELS[name].times_encode_batch
+        table.rows.append(
+            {
+                "Tokenizer": MODELS[name].title,
+                "Engine": ours.said["engine"],
+                "Seconds": ours.seconds,
+                "MB/s": speed,
+                "Peak MB": ours.peak_bytes // MB,
+                "`encode_batch` MB/s": peer_speed,
+                "Speed-up": speed / peer_speed,
+                "Target": target and at_least(speed / peer_speed, target),
+                "Memory": under(ours.peak_bytes / MB, _LIMIT_MB, "MB") if target == 6 else None,
+            }
+        )
+    return table
+
+
+def _other_tools(bench: Bench) -> Table:
+    tokenizer, file = locate("gpt2", bench.corpus)
     part = leading_part(bench.corpus, bench.peer_bytes, bench.scratch)
+    files = split_evenly(part, cores(), bench.scratch / "split")
 
-    ours = bench.dataprep("tokenize", source, "--tokenizer", tokenizer)
-    commands = {"dataprep": ours, "encode_batch": bench.script("peers/encode_batch.py", part, file)}
-    if model.all_peers:
-        files = split_evenly(part, cores(), bench.scratch / "split")
-        commands["datatrove"] = bench.script("peers/datatrove_tokenize.py", files, file, bench.out)
-        commands["gigatoken"] = bench.script("peers/gigatoken_files.py", source, file)
+    def commands(source: Path) -> dict[str, list[object]]:
+        return {
+            "dataprep": bench.dataprep("tokenize", source, "--tokenizer", tokenizer),
+            "gigatoken": bench.script("peers/gigatoken_files.py", source, file),
+        }
 
-    bench.run(f"{name} download", [*ours, "--dry-run"])
-    shutil.rmtree(bench.verdicts, ignore_errors=True)
-    cold = bench.run(f"{name} dataprep, cold", ours)
-    labelled = bench.in_turn({f"{name} {tool}": command for tool, command in commands.items()})
-    runs = dict(zip(commands, labelled.values()))
-    warm = median(runs["dataprep"])
-    rows = [_row("dataprep", source, warm), _row("dataprep, cold verdict cache", source, cold)]
-
-    def against(
-        label: str, given: Path, peer: Measurement, target: float | None, timed: bool
-    ) -> None:
-        row = _row(label, given, peer, peer.said["timed_seconds"] if timed else None)
-        ratio = rows[0]["MB/s"] / row["MB/s"]
-        rows.append(row | {"Speed-up": ratio, "Target": target and at_least(ratio, target)})
-
-    bare = median(runs["encode_batch"], "timed_seconds")
-    against("`encode_batch`, the calls alone", part, bare, model.times_encode_batch, timed=True)
-    if model.all_peers:
-        datatrove = median(runs["datatrove"], "timed_seconds")
-        against("datatrove, the step alone", part, datatrove, _TIMES_DATATROVE, timed=True)
-        whole, call = median(runs["gigatoken"]), median(runs["gigatoken"], "timed_seconds")
-        against("gigatoken, whole process", source, whole, _TIMES_GIGATOKEN, timed=False)
-        against("gigatoken, `encode_files` alone", source, call, _TIMES_GIGATOKEN, timed=True)
-
-    note = f"Engine: {warm.said['engine']} ({warm.said['engine_reason']})."
-    if not model.repository:
-        from tokenizers import Tokenizer
-
-        ids = Tokenizer.from_file(str(file)).get_vocab_size()
-        note += f" The tokenizer has {ids:,} ids, trained on the start of this corpus."
-    return Table(f"Tokenize: {model.repository or name}", note, rows)
+    datatrove = bench.script("peers/datatrove_tokenize.py", files, file, bench.out)
+    runs = bench.in_turn(commands(bench.corpus) | {"datatrove": datatrove})
+    rows = [_row(tool, bench.corpus, median(runs[tool])) for tool in ("dataprep", "gigatoken")]
+    slowest = median(runs["datatrove"], "timed_seconds")
+    rows.append(_row("datatrove", part, slowest, slowest.said["timed_seconds"]))
+    large = multiplied(bench.corpus, 10, bench.scratch)
+    rows += [_row(t, large, bench.run(f"{t}, 10×", words)) for t, words in commands(large).items()]
+    for row in rows:
+        if row["Tool"] == "dataprep":
+            ours = row["MB/s"]
+            continue
+        target = _TIMES_DATATROVE if row["Tool"] == "datatrove" else _TIMES_GIGATOKEN
+        row |= {"Speed-up": ours / row["MB/s"], "Target": at_least(ours / row["MB/s"], target)}
+    note = (
+        "gigatoken is timed as a whole process. It keeps all ids in memory, and writes nothing. "
+        "datatrove has a task for each core, and its time is the longest task's, after the "
+        "tokenizer is loaded. At ten times the corpus there is one run of each."
+    )
+    return Table("Tokenize: GPT-2 in other tools", note, rows)
 
 
-def _row(
-    label: str, source: Path, run: Measurement, seconds: float | None = None
-) -> dict[str, Any]:
-    size, seconds = source.stat().st_size / MB, seconds or run.seconds
+def _speed(source: Path, seconds: float) -> float:
+    return source.stat().st_size / MB / seconds
+
+
+def _row(tool: str, source: Path, run: Measurement, seconds: float | None = None) -> dict[str, Any]:
     return {
-        "Tool": label,
-        "Input MB": size,
-        "Tokens": run.said["tokens"],
-        "Seconds": seconds,
-        "MB/s": size / seconds,
+        "Tool": tool,
+        "Input MB": round(source.stat().st_size / MB),
+        "Seconds": seconds or run.seconds,
+        "MB/s": _speed(source, seconds or run.seconds),
         "CPU s": run.cpu_seconds,
         "Peak MB": run.peak_bytes // MB,
     }

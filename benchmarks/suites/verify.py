@@ -1,79 +1,77 @@
-"""The default check of an output, against only reading and hashing its files."""
+"""`verify` against the least that any check must do, and `--deep` against tokenizing."""
 
-import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from harness.bench import DATAPREP, MB, Bench, cores, median
 from harness.inputs import multiplied
-from harness.measure import BenchError, Measurement
+from harness.measure import BenchError
 from harness.models import locate
-from harness.report import Table, at_least
+from harness.report import Table, at_least, under
 
-_SHARE_OF_HASHING = 0.5
-_COPIES = 10
+_SHARE_OF_HASHING, _SHARE_OF_DECODING, _DEEP_PERCENT = 0.5, 0.7, 10
 _PACKED = ("--seq-len", 2048)
+# Each output's flags, and how many copies of the corpus make 2 GB of it.
+_OUTPUTS = {
+    "Megatron, packed": (_PACKED, 10),
+    "Parquet ids": (("--format", "parquet"), 16),
+    "WebDataset, packed": (("--format", "webdataset", *_PACKED), 12),
+}
 
 
 def run(bench: Bench) -> Iterator[Table]:
-    tokenize = ("tokenize", "--tokenizer", locate("gpt2", bench.corpus)[0])
-    large = multiplied(bench.corpus, _COPIES, bench.scratch)
-    cases = [
-        ("megatron", bench.corpus, tokenize),
-        ("megatron", large, tokenize),
-        ("mds, packed", large, (*tokenize, "--format", "mds", *_PACKED)),
-        ("parquet text", large, ("convert",)),
-        ("parquet ids", bench.corpus, (*tokenize, "--format", "parquet")),
-        ("webdataset, packed", bench.corpus, (*tokenize, "--format", "webdataset", *_PACKED)),
-    ]
+    tokenizer, _ = locate("gpt2", bench.corpus)
     note = (
-        "Whole processes, so start-up counts. The script only reads and hashes the files, on one "
-        "thread as `xxhsum` does, and then on every core; the target is against the first. verify "
-        "also checks every id, for which Parquet and WebDataset must be decompressed and decoded. "
-        '"Disk" drops the files from the page cache before each run.'
+        "Whole processes, from the page cache. verify checks every id as well as the checksums. "
+        "Hashing is a script that only reads the files and hashes them on one thread, as `xxhsum` "
+        "does. Decoding is one that only decompresses and decodes the ids, on every core."
     )
-    table = Table("Verify: the default check", note)
-    for name, source, (command, *options) in cases:
-        bench.run(f"writing {name}", bench.dataprep(str(command), source, *options))
-        row = {"Output": name, "Corpus times": _COPIES if source == large else 1}
-        for place in ("Memory", "Disk")[: 1 + hasattr(os, "posix_fadvise")]:
-            table.rows.append(row | {"From": place} | _compared(bench, bench.out, place == "Disk"))
-        shutil.rmtree(bench.out)
+    table, deep = Table("Verify", note), []
+    for name, (options, copies) in _OUTPUTS.items():
+        is_plain = "--format" not in options
+        source = multiplied(bench.corpus, copies if is_plain or bench.long else 1, bench.scratch)
+        command = bench.dataprep("tokenize", source, "--tokenizer", tokenizer, *options)
+        writing = bench.run(f"writing {name}", command)
+        table.rows.append({"Output": name} | _compared(bench, writing.said, is_plain))
+        if is_plain:
+            deep.append(_deep(bench, source, writing.seconds))
+        source.unlink()
     yield table
+    note = "One run each, on packed GPT-2 tokens. Most of its time is one pass over the input."
+    yield Table("Verify: the usual sample of `--deep`", note, deep)
 
 
-def _evict(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.iterdir()):
-        with path.open("rb") as file:
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-
-def _compared(bench: Bench, folder: Path, cold: bool) -> dict[str, object]:
-    commands = {
-        "verify": [DATAPREP, "verify", folder, "--json"],
-        "hashing": bench.script("peers/hash_files.py", folder, 1),
-        "hashing on every core": bench.script("peers/hash_files.py", folder, cores()),
-    }
-
-    def timed(label: str) -> Measurement:
-        if cold:
-            _evict(folder)
-        else:  # the system may have dropped some of it
-            bench.run("reading", commands["hashing on every core"], fresh=False)
-        return bench.run(label, commands[label], fresh=False)
-
-    rounds = [list(map(timed, commands)) for _ in range(bench.repeat)]
-    ours, one, every = map(median, zip(*rounds))
-    if ours.said["bytes"] != one.said["bytes"]:
-        raise BenchError(f"verify read {ours.said['bytes']:,} bytes of {one.said['bytes']:,}")
-    share = one.seconds / ours.seconds
+def _compared(bench: Bench, written: dict[str, int], is_plain: bool) -> dict[str, object]:
+    hashing = bench.script("peers/hash_files.py", bench.out, 1)
+    bare = hashing if is_plain else bench.script("peers/decode_ids.py", bench.out, cores())
+    commands = {"verify": [DATAPREP, "verify", bench.out, "--json"], "bare": bare}
+    size = bench.run("reading it into the page cache", hashing, fresh=False).said["bytes"]
+    rounds = [
+        [bench.run(label, command, fresh=False) for label, command in commands.items()]
+        for _ in range(bench.repeat)
+    ]
+    ours, peer = map(median, zip(*rounds))
+    if ours.said["bytes"] != size or peer.said.get("tokens") not in (None, written["tokens"]):
+        raise BenchError(f"of {size:,} bytes, verify read {ours.said['bytes']:,}: {peer.said}")
+    share = peer.seconds / ours.seconds
     return {
-        "MB": one.said["bytes"] / MB,
+        "MB": size // MB,
         "Seconds": ours.seconds,
         "Peak MB": ours.peak_bytes // MB,
-        "Hashing s": one.seconds,
-        "On every core s": every.seconds,
+        "Beside": "hashing" if is_plain else "decoding",
+        "Its seconds": peer.seconds,
         "Share of its speed": share,
-        "Target": at_least(share, _SHARE_OF_HASHING),
+        "Target": at_least(share, _SHARE_OF_HASHING if is_plain else _SHARE_OF_DECODING),
+    }
+
+
+def _deep(bench: Bench, source: Path, tokenizing: float) -> dict[str, object]:
+    seconds = bench.run("deep", [DATAPREP, "verify", bench.out, "--deep"], fresh=False).seconds
+    percent = 100 * seconds / tokenizing
+    return {
+        "Input MB": source.stat().st_size // MB,
+        "Tokenizing s": tokenizing,
+        "`verify --deep` s": seconds,
+        "%": round(percent),
+        "Target": under(percent, _DEEP_PERCENT, "%"),
     }
