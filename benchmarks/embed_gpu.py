@@ -16,7 +16,7 @@ if __name__ == "__main__":
 
     BUILD.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix="scratch-", dir=BUILD) as scratch:
-        bench = Bench(BUILD / "corpus.jsonl", Path(scratch), [], 3, 10 * MB, whole_corpus=False)
+        bench = Bench(BUILD / "corpus.jsonl", Path(scratch), [], 3, 10 * MB, long=False)
         try:
             table = on_gpu(bench)
         except BenchError as error:

@@ -134,6 +134,15 @@ def test_a_driver_killed_in_each_phase_resumes_on_ray_or_locally(
     assert snapshot(tmp_path / "out") == expected
 
 
+def test_one_compressed_file_is_dealt_out_to_the_nodes(on_ray, faults, tmp_path):
+    source = write(tmp_path / "in.jsonl.gz", gzip.compress(jsonl(documents(6000))))
+    arguments = ["convert", source, "--shard-size", "16KB", "-o"]
+    assert on_ray(*arguments, tmp_path / "ray").returncode == 0
+    assert len({pid for kind, pid, _ in tasks(faults) if kind == "scan"}) == 2
+    assert cli(*arguments, tmp_path / "local", "--workers", 1).returncode == 0
+    assert snapshot(tmp_path / "ray") == snapshot(tmp_path / "local")
+
+
 def test_a_job_on_s3_survives_a_node(server, on_ray, faults, small_tokenizer, tmp_path):
     folder = server.new_folder()
     for number in range(30):

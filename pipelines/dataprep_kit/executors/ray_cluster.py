@@ -20,9 +20,15 @@ from dataprep_kit.executors.resources import Resources
 
 # Despite its name it acts on Linux too. Ray reads it when it is imported.
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# A task on a node that is cut off runs again only when its connection times out, which by default
+# takes seven minutes. Ray's servers refuse to be asked more often than once a minute.
+_KEEPALIVE = {
+    "RAY_grpc_client_keepalive_time_ms": "61000",
+    "RAY_grpc_client_keepalive_timeout_ms": "30000",
+}
 _PRIVATE = "local"  # the address that makes Ray start a new instance
 _CONNECT_SECONDS = 10
-_OBJECT_STORE = 200 << 20  # only calls and checkpoints pass through it
+_OBJECT_STORE = 200 << 20  # for calls, checkpoints and a few partitions
 _ADDRESS_FIX = "Give the head's HOST:PORT, as `ray start` prints it (the port is usually 6379)."
 
 
@@ -62,6 +68,8 @@ def needs_a_private_ray(resources: Resources) -> bool:
 def connected(resources: Resources) -> Iterator[Any]:
     """The `ray` module, connected. A connection that the caller had made is left as it is."""
     with ExitStack() as stack:
+        if "ray" not in sys.modules:  # it reads them when it is imported
+            os.environ.update({k: v for k, v in _KEEPALIVE.items() if k not in os.environ})
         try:
             import ray
         except ImportError:

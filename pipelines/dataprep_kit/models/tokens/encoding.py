@@ -15,7 +15,7 @@ from dataprep_kit.core.units import format_size
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats.base import TOKEN_COLUMN
 from dataprep_kit.models.tokens.cutting import split_text
-from dataprep_kit.models.tokens.engines import Reference
+from dataprep_kit.models.tokens.engines import FAST_ENGINES, Reference
 from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
 
 Texts: TypeAlias = "list[str] | pa.Array"
@@ -42,7 +42,7 @@ class TokenEncoder:
     memory: int  # for one worker
 
     def add_ids(self, rows: Rows) -> Rows:
-        engine = load(self.tokenizer).engine(self.engine)
+        engine = FAST_ENGINES.get(self.engine, Reference)
         column = single_array(rows.table[self.column])
         lengths = pc.binary_length(column).to_numpy()
         texts: Texts
@@ -68,7 +68,7 @@ class TokenEncoder:
 
     def _cut(self, texts: list[str], rows: Rows) -> tuple[list[str], list[int]]:
         loaded = load(self.tokenizer)
-        cost = loaded.engine(self.engine).bytes_per_character
+        cost = FAST_ENGINES.get(self.engine, Reference).bytes_per_character
         cut, counts = [], []
         for index, text in enumerate(texts):
             parts = list(split_text(text, loaded.cuts, _PIECE))
@@ -86,8 +86,9 @@ class TokenEncoder:
         return cut, counts
 
     def _encode(self, texts: Texts) -> Ids:
-        engine = load(self.tokenizer).engine(self.engine)
+        loaded = load(self.tokenizer)
         try:
+            engine = loaded.engine(self.engine)  # another machine may lack it
             return engine.encode(texts) if isinstance(texts, list) else engine.encode_array(texts)
         except (KeyboardInterrupt, SystemExit, MemoryError):
             raise

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from dataprep_kit.core.errors import DataprepError, SourceLocation, missing_extra
 from dataprep_kit.core.manifest import REJECTED
 from dataprep_kit.core.summary import EmbedSummary, Summary
-from dataprep_kit.core.units import counted
+from dataprep_kit.core.units import MB, counted
 from dataprep_kit.formats.vectors import INT8_LIMIT
 from dataprep_kit.models import devices
 from dataprep_kit.models.embedding import trials
@@ -39,6 +39,8 @@ if TYPE_CHECKING:
 
 _Result = TypeVar("_Result")
 _RUN_STORE = "vectors"  # in the workspace, until the run is done
+# Workers write to a cache one at a time, more slowly than an accelerator runs a model this small.
+_SMALL_MODEL = 1000 * MB
 
 
 class VectorWork:
@@ -72,6 +74,9 @@ class VectorWork:
             self._earlier = read_decisions(self._run.output, context.options, self._digest)
         precision = self._earlier.precision if self._earlier else self._stage.precision
         placement = self._placer.place(context, "cpu" if precision == "int8" else None)
+        is_small = sum(map(os.path.getsize, self._files.weights)) < _SMALL_MODEL
+        if placement.apart and is_small and self.cache and not self.cache.lasting:
+            self.cache = None
         if precision is None:
             ask = partial(devices.default_precision, placement.device, self._files.overflows_fp16)
             precision = _asked(context, placement, ask)

@@ -43,7 +43,8 @@ class Compiled(FastEngine):
     def version(cls) -> str | None:
         from dataprep_kit.models.tokens.engines.compiled.machine_code import source_digest
 
-        return super().version() and source_digest()[:12]
+        numba = super().version()
+        return numba and f"{numba}+{source_digest()[:12]}"
 
     def __init__(self, definition: Definition, reference: Reference) -> None:
         from dataprep_kit.models.tokens.engines.compiled.encoder import Encoder
