@@ -1,5 +1,6 @@
 """Jobs on a real cluster give the bytes of one local worker, whatever dies."""
 
+import gzip
 import json
 import os
 import pickle
