@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import select
 import subprocess
 import threading
 
@@ -43,6 +44,18 @@ def test_rows_appear_before_the_pipe_ends(flags, workers):
     assert whole == printed("-", "--dedup", *flags, input=jsonl(ROWS), text=False)
 
 
+def test_a_slow_pipe_does_not_wait_for_every_worker_to_have_rows():
+    command = [DATAPREP, "convert", "-", "-o", "-", "-q", "--workers", "64", "--memory", "64GB"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        for _ in range(40):  # each is about one partition
+            process.stdin.write(jsonl(LARGE[:45]))
+            process.stdin.flush()
+            if printing := select.select([process.stdout], [], [], 2)[0]:
+                break
+        process.communicate()
+    assert printing
+
+
 def test_a_compressed_pipe_with_a_filter_a_limit_and_a_bad_record():
     data = gzip.compress(jsonl(ROWS[:2000]) + b"{]\n" + jsonl(ROWS[2000:]))
     flags = ["--where", "id >= 10", "--limit", 5000, "--on-error", "skip", "--line-column", "line"]
@@ -50,6 +63,7 @@ def test_a_compressed_pipe_with_a_filter_a_limit_and_a_bad_record():
     expected = [row | {"line": row["id"] + 1 + (row["id"] >= 2000)} for row in ROWS[10:5010]]
     assert list(map(json.loads, result.stdout.splitlines())) == expected
     assert b"5,000 rows" in result.stderr and b"line 2001" in result.stderr
+    assert b"1 file, 0 B" not in result.stderr
 
 
 def test_a_late_fault_fails_the_run_after_earlier_rows_were_printed(tmp_path):

@@ -110,9 +110,9 @@ class DiskList(Sequence[_Item]):
         database = result._database
         database.run("CREATE TABLE unsorted (key, data BLOB)")
         rows = ((key(item), _ENCODE(item)) for item in items)
-        result._end = database.run_for_each("INSERT INTO unsorted VALUES (?, ?)", rows)
-        place = "row_number() OVER (ORDER BY key, rowid) - 1"
-        database.run(f"INSERT INTO items SELECT {place}, data FROM unsorted")
+        count = database.run_for_each("INSERT INTO unsorted VALUES (?, ?)", rows)
+        database.run("INSERT INTO items SELECT NULL, data FROM unsorted ORDER BY key, rowid")
+        result._start, result._end = 1, count + 1  # as SQLite has numbered them
         counts = dict(database.run("SELECT key, count(*) FROM unsorted GROUP BY key ORDER BY key"))
         database.run("DROP TABLE unsorted")
         places = pairwise(accumulate(counts.values(), initial=0))

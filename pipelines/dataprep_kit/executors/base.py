@@ -56,6 +56,11 @@ class Executor(ABC):
     def busy(self) -> bool:
         return bool(self._waiting)
 
+    @property
+    def has_news(self) -> bool:
+        """Whether a worker is known to have answered, or to be about to."""
+        return False
+
     def submit(self, tag: Any, call: Call, needs_model: bool = True) -> None:
         """Queue a call. One that needs no model does not wait for a GPU."""
         self._waiting.append(Assignment(tag, call, needs_model))

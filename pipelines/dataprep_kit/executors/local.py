@@ -77,6 +77,10 @@ class LocalProcesses(Executor):
         return super().busy or any(slot.assignment for slot in self._slots)
 
     @property
+    def has_news(self) -> bool:
+        return bool(wait([slot.connection for slot in self._slots if slot.assignment], 0))
+
+    @property
     def _running(self) -> int:
         return len({slot.process for slot in self._slots})
 

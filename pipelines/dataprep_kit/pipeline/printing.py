@@ -23,6 +23,7 @@ class Printer:
         self._sink = Sink(stream, None)
         self._header_marks_nulls = False
         self.schema: SchemaEntry | None = None  # of the first rows
+        self.bytes_read = 0  # of the input, whose size is not known beforehand if it is a pipe
         self.warnings: Counter[str] = Counter()
 
     @property

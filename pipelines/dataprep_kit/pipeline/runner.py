@@ -157,6 +157,8 @@ def _bring_up_to_date(
     summary = summary_of(request, inputs, status, built.manifest, built.notes)
     summary.tasks_run, summary.tasks_reused = built.partitions_run, built.partitions_reused
     summary.events = built.events
+    if request.printer:
+        summary.input_bytes = max(summary.input_bytes, request.printer.bytes_read)
     for setup in maker.setups:
         setup.report(summary)
     return summary

@@ -63,6 +63,7 @@ class Scan:
                 if self._printer:
                     label = read.sources[0].label
                     self._printer.add(job.writer, done.checkpoint, done.printed, label)
+                    self._printer.bytes_read += read.size
                     continue
                 if not done.reused:
                     self._blocks.spilled.add(done.checkpoint.key)

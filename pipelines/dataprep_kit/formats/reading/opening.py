@@ -28,7 +28,7 @@ from dataprep_kit.formats.reading.decoding import as_utf8
 from dataprep_kit.formats.reading.finder import companion_of
 from dataprep_kit.formats.reading.sources import Source
 from dataprep_kit.formats.webdataset import TAR_MAGIC
-from dataprep_kit.storage import store_for
+from dataprep_kit.storage import is_url, store_for
 from dataprep_kit.storage.streams import CHUNK, chunks_of, peeked, stream_of
 
 _HEAD = 1 << 16
@@ -81,7 +81,10 @@ def opened(
             codec = None if entry else codec_of(head)
             stored = raw if raw.seekable() else stream
             if codec and workers and not source.is_live:  # a thread might wait on it for ever
-                ahead = stack.enter_context(decompressed_ahead(raw, codec, settings, workers))
+                # Several threads would read a remote file out of order, in many small requests.
+                ahead = stack.enter_context(
+                    decompressed_ahead(raw, codec, settings, 1 if is_url(source.path) else workers)
+                )
                 head, stream = peeked(ahead, _HEAD)
             elif codec:
                 head, stream = peeked(decompressed(stored, codec, settings), _HEAD)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -290,12 +291,13 @@ def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator
     source = _as_seen_here(*task.sources)
     start = counted = task.span.start if task.span else 0
     lines = task.lines_before if settings.line_column else None
+    end = sys.maxsize if source.is_live else start + task.size
     pinned = store_for(source.path).pins_versions
     with _open(source, settings, task.span, workers) as (raw, reader, file):
         for number, part in enumerate(reader.cut(file, task.span)):
             if reader.needs_seeks and not (pinned or source.is_live):  # it hashed, then read again
                 check_unchanged([source])
-            reached = max(counted, min(raw.tell(), start + task.size))
+            reached = max(counted, min(raw.tell(), end))
             yield _FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
             counted = reached
             if lines is not None:
