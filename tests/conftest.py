@@ -33,6 +33,14 @@ def pytest_runtest_makereport(item):
     return report
 
 
+@pytest.fixture(autouse=True)
+def fast_engines_on_small_inputs(monkeypatch):
+    """Or in this process, most tests would only compare the reference with itself."""
+    from dataprep_kit.models.tokens.engines import FastEngine
+
+    monkeypatch.setattr(FastEngine, "smallest_input", 1)
+
+
 @pytest.fixture(scope="session")
 def small_tokenizer(tmp_path_factory):
     """A local tokenizer that loads at once. Its EOS is id 1."""

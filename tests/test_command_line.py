@@ -58,12 +58,12 @@ def test_summary_json_and_quiet(tokenize):
     result = cli(*tokenize)
     assert result.stderr == ""
     assert "20 rows" in result.stdout and "1 row: null or empty text" in result.stdout
-    assert "fastokens (matched the reference" in result.stdout
+    assert "reference (the input is too small" in result.stdout
     summary = json.loads(cli(*tokenize, "--json").stdout)
     assert (summary["status"], summary["rows"], summary["engine"]) == (
         "up to date",
         20,
-        "fastokens",
+        "reference",
     )
     result = cli(*tokenize, "--quiet")
     assert (result.returncode, result.stdout, result.stderr) == (0, "", "")

@@ -88,6 +88,7 @@ def test_the_word_cache_stays_right_as_it_forgets(tmp_path, monkeypatch):
     assert ids == plain_ids(hub_file(T5), texts, suffix=[1])
 
 
-def test_a_small_input_loads_no_fast_engine(run):
+def test_a_small_input_loads_no_fast_engine(run, monkeypatch):
+    monkeypatch.undo()  # the usual threshold
     summary = run(TEXTS[:3])
     assert summary.engine == "reference" and "too small" in summary.engine_reason
