@@ -13,6 +13,7 @@ from harness.report import Table, at_least, under
 _TIMES_DATATROVE = 40
 _TIMES_GIGATOKEN = 1
 _LIMIT_MB = 1000
+_PARTS = 3
 _ENOUGH_FOR_ANY_ENGINE = 5 * MB
 
 
@@ -70,10 +71,10 @@ def _other_tools(bench: Bench) -> Table:
     part = leading_part(bench.corpus, bench.peer_bytes, bench.scratch)
     files = split_evenly(part, cores(), bench.scratch / "split")
 
-    def commands(source: Path) -> dict[str, list[object]]:
+    def commands(source: Path, *parts: Path) -> dict[str, list[object]]:
         return {
             "dataprep": bench.dataprep("tokenize", source, "--tokenizer", tokenizer),
-            "gigatoken": bench.script("peers/gigatoken_files.py", source, file),
+            "gigatoken": bench.script("peers/gigatoken_files.py", file, *(parts or [source])),
         }
 
     datatrove = bench.script("peers/datatrove_tokenize.py", files, file, bench.out)
@@ -82,7 +83,9 @@ def _other_tools(bench: Bench) -> Table:
     slowest = median(runs["datatrove"], "timed_seconds")
     rows.append(_row("datatrove", part, slowest, slowest.said["timed_seconds"]))
     large = multiplied(bench.corpus, 10, bench.scratch)
-    rows += [_row(t, large, bench.run(f"{t}, 10×", words)) for t, words in commands(large).items()]
+    parts = sorted(split_evenly(large, _PARTS, bench.scratch / "parts").iterdir())
+    for tool, command in commands(large, *parts).items():
+        rows.append(_row(tool, large, bench.run(f"{tool}, 10×", command)))
     for row in rows:
         if row["Tool"] == "dataprep":
             ours = row["MB/s"]
@@ -92,7 +95,8 @@ def _other_tools(bench: Bench) -> Table:
     note = (
         "gigatoken is timed as a whole process. It keeps all ids in memory, and writes nothing. "
         "datatrove has a task for each core, and its time is the longest task's, after the "
-        "tokenizer is loaded. At ten times the corpus there is one run of each."
+        "tokenizer is loaded. At ten times the corpus there is one run of each, and gigatoken "
+        f"gets it in {_PARTS} parts, since at once it would need 10 GB."
     )
     return Table("Tokenize: GPT-2 in other tools", note, rows)
 

@@ -59,9 +59,14 @@ def empty_table(entries: int) -> Array:
 
 
 def trie_of(strings: pa.Array, ids: ArrayLike) -> dict[str, Array]:
-    given = buffers(strings)
-    size = min(int(given["offsets"][-1] - given["offsets"][0]), LIMIT)  # the most nodes
-    trie = {"trie": empty_table(size * 5 // 4), "node_ids": np.full(size + 1, -1, np.int32)}
-    if call("fill_trie", **trie, **given, ids=np.asarray(ids, np.int32)) == LIMIT:
-        raise ValueError("the vocabulary is too large")
-    return trie
+    """How many nodes it takes is found by trying, from twice the number of strings on."""
+    given, entries = buffers(strings) | {"ids": np.asarray(ids, np.int32)}, 2 * len(strings) + 2
+    while True:
+        table = empty_table(entries)
+        room = min(len(table) * 3 // 4, LIMIT)
+        trie = {"trie": table, "node_ids": np.full(room, -1, np.int32)}
+        if call("fill_trie", **trie, room=room, **given):
+            return trie
+        if room == LIMIT:
+            raise ValueError("the vocabulary is too large")
+        entries = len(table)

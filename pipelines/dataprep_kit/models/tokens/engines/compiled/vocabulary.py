@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from dataprep_kit.core import heap
 from dataprep_kit.models.tokens.definition import Definition
 from dataprep_kit.models.tokens.engines.byte_pairs import BYTE_SPELLINGS
 from dataprep_kit.models.tokens.engines.compiled import constants as c
@@ -53,10 +54,13 @@ def tables_of(shape: Shape, definition: Definition, tokenizer: Any) -> dict[str,
 def _unigram(tokenizer: Any) -> dict[str, Any]:
     # The reference's own scores, since its parser may round the file's differently from ours.
     model = msgspec.json.decode(tokenizer.model.__getstate__(), type=_Unigram)
-    pieces, scores = zip(*model.vocab)
+    pieces = pa.array([piece for piece, _ in model.vocab], _TEXT)
+    scores = np.fromiter((score for _, score in model.vocab), float)
+    model.vocab.clear()  # a worker's memory peaks here
+    heap.trim()
     return {
-        **trie_of(pa.array(pieces, _TEXT), np.arange(len(pieces))),
-        "scores": np.array([min(scores) - _UNKNOWN_PENALTY, *scores]),
+        **trie_of(pieces, np.arange(len(pieces))),
+        "scores": np.append(scores.min() - _UNKNOWN_PENALTY, scores),
         "unknown": -1 if model.unk_id is None or model.byte_fallback else model.unk_id,
     }
 

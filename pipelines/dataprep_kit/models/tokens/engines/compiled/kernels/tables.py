@@ -50,17 +50,17 @@ def fill_pairs(table: Int64s, lefts: Int32s, rights: Int32s, count: int) -> int:
 
 
 def fill_trie(
-    trie: Int64s, node_ids: Int32s, data: Bytes, offsets: Int64s, ids: Int32s, count: int
+    trie: Int64s, node_ids: Int32s, room: int, data: Bytes, offsets: Int64s, ids: Int32s, count: int
 ) -> int:
-    """Put each string's id at the node where it ends. Returns the number of nodes."""
+    """Put each string's id at the node where it ends. Returns 0 if `room` nodes are too few."""
     nodes = 1
     for number in range(count):
         node = 0
         for at in range(offsets[number], offsets[number + 1]):
             child = look_up(trie, node, data[at])
             if child == LIMIT:
-                if nodes == LIMIT:
-                    return LIMIT
+                if nodes == room:
+                    return 0
                 child, nodes = nodes, nodes + 1
                 _put(trie, node, data[at], child)
             node = child
