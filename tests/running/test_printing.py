@@ -1,13 +1,19 @@
 """`convert -o -` prints rows as they come."""
 
+import gc
 import gzip
+import io
 import json
 import select
 import subprocess
+import sys
+import tempfile
 import threading
 
 import pytest
 
+from dataprep_kit import convert
+from dataprep_kit.commands import convert_job
 from support import DATAPREP, cli, documents, jsonl, write
 
 pytestmark = pytest.mark.slow
@@ -89,3 +95,65 @@ def test_a_reader_that_leaves_ends_an_endless_run():
     script = f"""yes '{{"a": 1}}' | "{DATAPREP}" convert - -o - | head -n 1"""
     result = subprocess.run(script, shell=True, capture_output=True, text=True, timeout=60)
     assert (result.stdout, result.stderr) == ('{"a":1}\n', "")
+
+
+class Watcher(io.RawIOBase):
+    """A stdout that notes, after some numbers of rows, what the run holds."""
+
+    def __init__(self, folder, counts):
+        self.folder, self.counts, self.rows = folder, list(counts), 0
+        self.files, self.memory = [], []
+
+    def writable(self):
+        return True
+
+    def write(self, data):
+        self.rows += bytes(data).count(b"\n")
+        if self.counts and self.rows >= self.counts[0]:
+            del self.counts[0]
+            gc.collect()
+            self.files.append({path: path.stat().st_size for path in self.folder.rglob("*")})
+            self.memory.append(sys.getallocatedblocks())
+        return len(data)
+
+
+def test_a_long_pipe_needs_no_more_disk_or_memory_than_a_short_one(tmp_path, monkeypatch):
+    (folder := tmp_path / "temporary").mkdir()
+    source = write(tmp_path / "a.jsonl", (jsonl(LARGE[:1]) + b"{]\n") * 2001)
+    watcher = Watcher(folder, [1000, 2000])
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr(convert_job, "_PIPE_PARTITION", 100)  # about one row
+    with subprocess.Popen(["cat", source], stdout=subprocess.PIPE) as cat:
+        monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(cat.stdout))
+        monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BufferedWriter(watcher)))
+        summary = convert("-", output="-", workers=0, on_error="skip", max_skipped=5000)
+    assert (summary.rows, summary.rejected) == (2001, 2001) and summary.tasks_run > 2000
+    assert watcher.files[0] == watcher.files[1] != {}
+    assert watcher.memory[1] - watcher.memory[0] < 500  # less than one object for each partition
+
+
+def endless(first, repeated, flags):
+    """The script of a run on a pipe that never ends."""
+    rows = f"{{ echo '{first}'; yes '{repeated}'; }}"
+    return f'{rows} | "{DATAPREP}" convert - -o - -q --workers 0 {flags}'
+
+
+def test_a_column_that_a_csv_header_lacks_ends_an_endless_run():
+    script = endless("id,text", "1,a", "--input-format csv --columns id,txet")
+    result = subprocess.run(script, shell=True, capture_output=True, text=True, timeout=60)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert "no row has a column 'txet'" in result.stderr and "'text'" in result.stderr
+
+
+def test_a_column_that_json_rows_lack_so_far_is_a_warning_and_may_still_come():
+    script = endless("", '{"id": 1, "text": "a"}', "--columns id,txet") + " | head -n 50000"
+    result = subprocess.run(script, shell=True, capture_output=True, text=True, timeout=60)
+    assert result.stderr.count("warning: so far, no row has a column 'txet'") == 1
+    rows = [*ROWS, {"id": 0, "late": 1}]
+    assert printed("-", "--columns", "id,late", input=jsonl(rows).decode()).endswith(":1}\n")
+
+
+def test_a_later_file_may_have_the_column_that_a_csv_pipe_lacks(tmp_path):
+    later = write(tmp_path / "a.csv", "id,late\n2,x\n")
+    flags = ["--input-format", "csv", "--columns", "id,late"]
+    assert printed("-", later, *flags, input="id,text\n1,a\n").endswith('"late":"x"}\n')

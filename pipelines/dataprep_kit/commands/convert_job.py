@@ -17,7 +17,7 @@ from dataprep_kit.commands.convert_tokens import token_inputs, token_request
 from dataprep_kit.commands.convert_vectors import kept_vectors
 from dataprep_kit.core.declarations import paths
 from dataprep_kit.core.errors import DataprepError
-from dataprep_kit.core.manifest import REJECTED
+from dataprep_kit.core.manifest import REJECTED, Manifest
 from dataprep_kit.formats import FORMATS, format_by_name
 from dataprep_kit.formats.manifests import read_manifest, shard_paths
 from dataprep_kit.formats.reading.sources import Source, find_inputs
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
     from dataprep_kit.stages.base import Stage
 
 _ONE_SHARD = 2**62
-_REJECTIONS_SHOWN = 20
 _PIPE_PARTITION = 128_000  # small, since rows wait until theirs is full
 _HAVE_ONE_SCHEMA = ("csv", "tsv", "parquet", "arrow")
 
@@ -45,7 +44,10 @@ def to_folder(options: ConvertOptions, prints: bool = False) -> Summary:
     settings = read_settings(with_media_format(options, given))
     found = find_inputs(paths(options.inputs), paths(options.output)[0], settings)
     request, warnings = request_for(options, found.sources, given)
-    summary = runner.run(_printing(request, found.sources) if prints else request, found)
+    if prints and _prints_as_it_reads(request, found.sources):
+        summary = runner.run(_sized_for_pipes(request, found.sources), found, sys.stdout.buffer)
+    else:
+        summary = runner.run(request, found)
     if any(stage.stage_name == "split_by_folder" for stage in request.plan.stages.stages):
         summary.warnings = [note for note in summary.warnings if " has the splits " not in note]
     summary.warnings += warnings
@@ -74,29 +76,28 @@ def request_for(
     return replace(request, also_depends_on=(repr(vectors),) if vectors else ()), warnings
 
 
-def _printing(request: Request, sources: Sequence[Source]) -> Request:
-    """The request as one that prints, unless the first row depends on all the others."""
+def _prints_as_it_reads(request: Request, sources: Sequence[Source]) -> bool:
+    """It does unless the first row depends on all the others."""
     from dataprep_kit.formats.reading.tasks import decoded_size
-    from dataprep_kit.pipeline.printing import Printer
 
-    plan, has_header = request.plan, request.format == "csv"
-    has_pipe, every = any(source.once for source in sources), plan.stages.stages
-    ends_with_limit = (
-        plan.stages.read_limit is not None and plan.stages.first_global == len(every) - 1
-    )
-    needs_all = plan.stages.first_global < len(every) and not ends_with_limit
-    if needs_all or plan.shards or plan.rows_per_shard or plan.reporting.keeps_dropped:
-        return request
+    plan = request.plan
+    if plan.spills or plan.reporting.keeps_dropped:
+        return False
+    has_pipe = any(source.once for source in sources)
     if not has_pipe and sum(map(decoded_size, sources)) <= plan.reading.partition_size:
-        return request  # it takes a moment, and so all rows may as well have all columns
-    if has_header and not request.options["columns"]:
-        entry = FORMATS.get(plan.reading.input_format or "") or format_by_name(sources[0].name)
-        is_table = len(sources) == 1 and entry and entry.name in _HAVE_ONE_SCHEMA
-        if not is_table or any(stage.is_users for stage in every):
-            return request
-    if has_pipe:
-        plan = plan.with_partition_size(min(plan.reading.partition_size, _PIPE_PARTITION))
-    return replace(request, plan=plan, printer=Printer(sys.stdout.buffer, has_header))
+        return False  # it takes a moment, and so all rows may as well have all columns
+    if request.format != "csv" or request.options["columns"]:
+        return True
+    entry = FORMATS.get(plan.reading.input_format or "") or format_by_name(sources[0].name)
+    is_table = len(sources) == 1 and entry is not None and entry.name in _HAVE_ONE_SCHEMA
+    return is_table and not any(stage.is_users for stage in plan.stages.stages)
+
+
+def _sized_for_pipes(request: Request, sources: Sequence[Source]) -> Request:
+    if not any(source.once for source in sources):
+        return request
+    size = min(request.plan.reading.partition_size, _PIPE_PARTITION)
+    return replace(request, plan=request.plan.with_partition_size(size))
 
 
 def to_stdout(options: ConvertOptions) -> Summary:
@@ -108,18 +109,22 @@ def to_stdout(options: ConvertOptions) -> Summary:
             replace(options, output=folder, format=output_format, shard_size=_ONE_SHARD),
             prints=True,
         )
-        store = store_for(folder)
         if manifest := read_manifest(folder):
-            for path in shard_paths(folder, manifest):
-                with store.open(path) as shard:
-                    shutil.copyfileobj(shard, sys.stdout.buffer)
-            sys.stdout.flush()
-        if summary.rejected:
-            with store.open(os.path.join(folder, REJECTED)) as lines:
-                for fault in map(json.loads, islice(lines, _REJECTIONS_SHOWN)):
-                    where = (
-                        f"{fault.get('unit', 'line')} {fault.get('line', fault.get('position'))}"
-                    )
-                    summary.warnings.append(f"skipped {fault['file']}, {where}: {fault['reason']}")
+            _print_shards(folder, manifest)
+            summary.warnings += _rejection_warnings(folder) if summary.rejected else ()
     summary.output = "-"
     return summary
+
+
+def _print_shards(folder: str, manifest: Manifest) -> None:
+    for path in shard_paths(folder, manifest):
+        with store_for(folder).open(path) as shard:
+            shutil.copyfileobj(shard, sys.stdout.buffer)
+    sys.stdout.flush()
+
+
+def _rejection_warnings(folder: str) -> list[str]:
+    from dataprep_kit.pipeline.losses import REJECTIONS_SHOWN, rejection_warning
+
+    with store_for(folder).open(os.path.join(folder, REJECTED)) as lines:
+        return [rejection_warning(json.loads(line)) for line in islice(lines, REJECTIONS_SHOWN)]

@@ -94,6 +94,7 @@ class Reader(ABC):
 
     unit: str = "line"
     needs_seeks: bool = False
+    has_fixed_columns: bool = False  # every row of a file has the same
 
     def __init__(self, settings: ReadSettings) -> None:
         self.settings = settings

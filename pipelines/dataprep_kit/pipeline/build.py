@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 from dataprep_kit.core.errors import DataprepError, SourceLocation, bad_data
 from dataprep_kit.core.manifest import File, Manifest, StageRecord
 from dataprep_kit.core.on_disk import DiskSet
-from dataprep_kit.core.tables.rows import HASH_COLUMN
-from dataprep_kit.core.units import MB, counted
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.executors.worker import StartOver
 from dataprep_kit.formats.base import LEFT_OVER
@@ -26,7 +24,6 @@ from dataprep_kit.outputs.trace.files import TraceIndex
 from dataprep_kit.outputs.workspace import (
     CHECKPOINTS,
     DROPPED,
-    SCRATCH,
     SHARDS,
     SPILL,
     STAGED,
@@ -37,11 +34,11 @@ from dataprep_kit.pipeline.block_store import BlockStore
 from dataprep_kit.pipeline.commit import Commit
 from dataprep_kit.pipeline.disk_space import check_disk, expected_size
 from dataprep_kit.pipeline.funnel import rules_report
-from dataprep_kit.pipeline.input_checksums import check_checksums
 from dataprep_kit.pipeline.job import Job
 from dataprep_kit.pipeline.job_maker import JobMaker
 from dataprep_kit.pipeline.later_segments import LaterSegments
-from dataprep_kit.pipeline.printing import Printer
+from dataprep_kit.pipeline.losses import check_losses
+from dataprep_kit.pipeline.preflight import check_inputs
 from dataprep_kit.pipeline.request import Request
 from dataprep_kit.pipeline.run_task import TaskContext, scanning_job
 from dataprep_kit.pipeline.scan import Scan
@@ -51,7 +48,6 @@ from dataprep_kit.pipeline.trace_files import write_trace_parts
 from dataprep_kit.stages.phases.runner import Phases, SpillLost
 
 _REPAIRS = 4
-_MEMORY_PER_GROWTH = 125 * MB
 
 
 @dataclass(frozen=True)
@@ -80,32 +76,17 @@ class Build:
     def run(self, maker: JobMaker) -> Built:
         prepare_row_cache(self.output, self.request.plan.incremental)
         blocks, workspace = BlockStore(self.output), self.output.workspace
-        inputs = [self.inputs, *(each for setup in maker.setups for each in setup.inputs)]
-        self._sources = [source for each in inputs for source in each.sources]
-        sizes = {source.path: None if source.once else source.size for source in self._sources}
-        self.executor.check_reach(sizes, workspace.path(SCRATCH))
-        for each in inputs:
-            check_checksums(each.outputs, self.executor)
+        self._sources = check_inputs(self.inputs, maker, self.executor, workspace)
         # Checkpoints that were made with these options show that the columns were found.
         if self.request.overwrite or not self.output.has_checkpoints:
             self.request.plan.check_columns(self.inputs.sources, self.executor)
-        if (times := self.request.plan.growth(self.inputs.sources)) > 1:
-            self.executor.reserve(times * _MEMORY_PER_GROWTH)
         while True:
             try:
-                job = maker.job(self.options, self.executor, workspace)
-                size = times * job.reading.partition_size
-                job = replace(job, reading=replace(job.reading, partition_size=size))
-                if self.request.printer:
-                    assert not job.spills
-                    job = replace(job, prints=True, keeps_results=False, incremental=False)
+                job = maker.grown_job(self.options, self.executor, workspace)
                 return self._run(job, blocks, maker.records)
             except StartOver as reason:
                 self.executor.cancel()
                 maker.start_over(reason)
-                if self.request.printer:
-                    cause = "a fast tokenizer engine was wrong, and rows may have been printed"
-                    raise DataprepError(cause, "Run the command again.") from None
                 self._events.clear()
                 self._kept.clear()
 
@@ -115,15 +96,8 @@ class Build:
 
         def scan(label: str, context: TaskContext) -> Scan:
             self.request.progress.start(label, sum(source.size for source in self.inputs.sources))
-            done = Scan(
-                scanning_job(job),
-                self.inputs.sources,
-                context,
-                self.executor,
-                blocks,
-                stat_cache,
-                self.request.printer,
-            )
+            sources = self.inputs.sources
+            done = Scan(scanning_job(job), sources, context, self.executor, blocks, stat_cache)
             done.run()
             processed.update(done.aggregate.processed)
             self._checkpoints.update(checkpoint.key for checkpoint in done.aggregate.checkpoints)
@@ -135,10 +109,8 @@ class Build:
             check_disk(self.output, expected_size(job, self.inputs.sources))
         context = TaskContext(limit=job.limit)
         last = scan(self.request.command, context)
-        self._check_scan(last.aggregate)
+        self._check_losses(last.aggregate, bool(last.aggregate.rows), last.aggregate.records)
         self._events.update(last.aggregate.events)
-        if printer := self.request.printer:
-            return self._printed(job, last.aggregate, blocks, records, printer)
         if len(last.aggregate.schemas_seen) > 1:
             context = TaskContext(
                 last.aggregate.schema, last.aggregate.schema_provenance, job.limit
@@ -184,23 +156,6 @@ class Build:
             len(last.aggregate.contents) - ran,
             dict(self._events),
         )
-
-    def _printed(
-        self,
-        job: Job,
-        aggregate: Aggregate,
-        blocks: BlockStore,
-        records: list[StageRecord],
-        printer: Printer,
-    ) -> Built:
-        """A manifest without shards, for the summary's sake."""
-        check_unchanged([source for source in self._sources if not source.is_live])
-        assert printer.schema is not None
-        aggregate.warnings += printer.warnings
-        commit = Commit(self.request, self.options, records, job, aggregate, blocks, printer.schema)
-        manifest, _ = commit.publish({"": []}, [], TraceIndex([], [], {}, []))
-        manifest.counts.rows, manifest.counts.bytes = aggregate.rows, printer.size
-        return Built(manifest, True, job.notes, len(aggregate.contents), 0, dict(self._events))
 
     def _dropped_files(self, job: Job, aggregate: Aggregate) -> list[File] | None:
         if not job.reporting.keeps_dropped:
@@ -251,7 +206,7 @@ class Build:
             kept=self._kept,
             check_disk=partial(check_disk, output) if request.check_disk else None,
         )
-        records = _records(aggregate)
+        records = aggregate.records
         final = LaterSegments(job, aggregate, phases).run()
         for checkpoint in phases.checkpoints:
             aggregate.add_later(checkpoint)
@@ -264,34 +219,7 @@ class Build:
         self._check_losses(aggregate, bool(final), records)
         return final
 
-    def _check_scan(self, aggregate: Aggregate) -> None:
-        schemas = (schema for checkpoint in aggregate.checkpoints for schema in checkpoint.schemas)
-        columns = {column.name for schema in schemas for column in schema.columns}
-        if aggregate.rows and columns <= {HASH_COLUMN}:
-            raise bad_data("every record is empty, so there are no columns", "Check the input.")
-        self._check_losses(aggregate, bool(aggregate.rows), _records(aggregate))
-
     def _check_losses(self, aggregate: Aggregate, has_rows: bool, records: int) -> None:
-        left_out = [f"{count:,} {why}" for why, count in aggregate.dropped.items()]
-        first = ""
-        if aggregate.rejected:
-            left_out.append(counted(aggregate.rejected, "bad record"))
-            place, fault = next(aggregate.rejections(self.output.workspace))[1:]
-            first = f"The first bad record is {place}: {fault.cause}. {fault.fix} "
-        if not has_rows:
-            sources = self.inputs.sources
-            cause = (
-                f"no rows are left: {', '.join(left_out)}" if left_out else "the input has no rows"
-            )
-            only = SourceLocation(sources[0].label) if len(sources) == 1 else None
-            raise bad_data(cause, first + "Check the input and any filters.", only)
-        allowed = self.request.max_skipped
-        most = allowed * records if isinstance(allowed, float) else allowed
-        if most is not None and aggregate.rejected > most:
-            cause = f"{aggregate.rejected:,} of {records:,} records are bad, past --max-skipped"
-            raise bad_data(cause, first + "Correct the input, or raise --max-skipped.")
-
-
-def _records(aggregate: Aggregate) -> int:
-    """How many the scan read. Later steps count their losses a second time."""
-    return aggregate.rows + aggregate.rejected + aggregate.dropped.total()
+        rejections = aggregate.rejections(self.output.workspace)
+        sources, allowed = self.inputs.sources, self.request.max_skipped
+        check_losses(aggregate, rejections, sources, allowed, has_rows=has_rows, records=records)

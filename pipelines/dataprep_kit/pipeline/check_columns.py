@@ -73,6 +73,14 @@ class ColumnsSeen:
         if len(self._names) < _MOST_NAMES:
             self._names |= dict.fromkeys(file.columns)
 
+    def missing_so_far(self) -> str | None:
+        """A warning about a column that no row has had yet, if there have been rows."""
+        if not self.missing or not (self._has_records or self._file.records):
+            return None
+        names = self._names | dict.fromkeys(self._file.columns)
+        fix = "The run will fail at the end unless a later row has it."
+        return f"so far, {no_column(self.missing[0], names, fix)}"
+
     def finish(self, limited: bool = False) -> None:
         """Refuse a column that no row had. `limited` says that --limit ended the reading."""
         self._end_file()

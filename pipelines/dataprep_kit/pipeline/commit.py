@@ -29,8 +29,10 @@ from dataprep_kit.pipeline.aggregate import Aggregate
 from dataprep_kit.pipeline.block_store import BlockStore
 from dataprep_kit.pipeline.funnel import funnel_of
 from dataprep_kit.pipeline.job import Job
+from dataprep_kit.pipeline.losses import rejected_line
 from dataprep_kit.pipeline.request import Request
 from dataprep_kit.pipeline.sharding import PlannedShard
+from dataprep_kit.pipeline.totals import Totals
 
 _DIGITS = 6
 
@@ -61,11 +63,8 @@ class Commit:
             top.counts.padding = self._padding(chain(*planned.values()))
             parts = {f"{name}/": part for name, part in parts.items()} | {"": top}
         top = parts[""]
-        top.funnel, top.dropped_files = funnel_of(self.aggregate, self.stages), dropped
-        top.counts.rejected = self.aggregate.rejected
-        top.counts.dropped = dict(sorted(self.aggregate.dropped.items()))
-        top.counts.dropped_tokens = dict(sorted(self.aggregate.dropped_tokens.items()))
-        top.counts.warnings = dict(sorted(self.aggregate.warnings.items()))
+        add_totals(top, self.aggregate)
+        top.dropped_files = dropped
         if self.aggregate.rejected:
             top.other_files.append(self.blocks.output.stage(REJECTED, self._rejected_lines()))
         if self.request.card:
@@ -104,31 +103,48 @@ class Commit:
         return sum(entry.padding for shard in shards for entry in shard.entries)
 
     def _manifest(self, shards: list[Shard]) -> Manifest:
-        return Manifest(
-            command=self.request.command,
-            format=self.request.format,
-            options=dict(self.options),
-            stages=self.stages,
-            libraries=dict(self.job.libraries),
-            partition_size=self.job.reading.partition_size,
-            tokenizer=self.job.tokens,
-            vectors=self.job.vectors,
-            columns=self.schema.columns,
-            counts=Counts.of(shards, with_tokens=self.job.tokens is not None),
-            inputs=self.aggregate.inputs,
-            limit_reached=self.job.limit is not None and self.aggregate.rows >= self.job.limit,
-            shards=shards,
+        return manifest_of(
+            self.request, self.options, self.stages, self.job, self.aggregate, self.schema, shards
         )
 
     def _staged(self, contents: Mapping[str, bytes]) -> list[File]:
         return [self.blocks.output.stage(name, iter([data])) for name, data in contents.items()]
 
     def _rejected_lines(self) -> Iterator[bytes]:
-        for source, place, fault in self.aggregate.rejections(self.blocks.output.workspace):
-            # With the member's name, if it is an archive.
-            file = source.name + place.file.removeprefix(source.label) if source else ""
-            position = {"file": file, "position": place.line, "unit": place.unit}
-            if place.unit == "line":
-                position = {"file": file, "line": place.line}
-            line = position | {"reason": fault.cause, "record": fault.record}
-            yield msgspec.json.encode(line) + b"\n"
+        for each in self.aggregate.rejections(self.blocks.output.workspace):
+            yield msgspec.json.encode(rejected_line(*each)) + b"\n"
+
+
+def manifest_of(
+    request: Request,
+    options: Mapping[str, Any],
+    stages: list[StageRecord],
+    job: Job,
+    totals: Totals,
+    schema: SchemaEntry,
+    shards: list[Shard],
+) -> Manifest:
+    return Manifest(
+        command=request.command,
+        format=request.format,
+        options=dict(options),
+        stages=stages,
+        libraries=dict(job.libraries),
+        partition_size=job.reading.partition_size,
+        tokenizer=job.tokens,
+        vectors=job.vectors,
+        columns=schema.columns,
+        counts=Counts.of(shards, with_tokens=job.tokens is not None),
+        inputs=totals.inputs,
+        limit_reached=job.limit is not None and totals.rows >= job.limit,
+        shards=shards,
+    )
+
+
+def add_totals(top: Manifest, totals: Totals) -> None:
+    """What only the outermost manifest says."""
+    top.funnel = funnel_of(totals, top.stages or ())
+    top.counts.rejected = totals.rejected
+    top.counts.dropped = dict(sorted(totals.dropped.items()))
+    top.counts.dropped_tokens = dict(sorted(totals.dropped_tokens.items()))
+    top.counts.warnings = dict(sorted(totals.warnings.items()))

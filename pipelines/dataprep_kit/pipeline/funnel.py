@@ -8,15 +8,16 @@ from dataprep_kit.core.funnel import AS_READ, Example, StageCounts
 from dataprep_kit.core.manifest import Amount, FunnelStage, StageRecord
 from dataprep_kit.outputs.rule_report import ExampleRow, RuleReport, RulesReport
 from dataprep_kit.pipeline.aggregate import Aggregate
+from dataprep_kit.pipeline.totals import Totals
 
 
-def funnel_of(aggregate: Aggregate, stages: Sequence[StageRecord]) -> list[FunnelStage]:
+def funnel_of(totals: Totals, stages: Sequence[StageRecord]) -> list[FunnelStage]:
     funnel = []
-    before = aggregate.funnel.get(AS_READ, StageCounts())
+    before = totals.funnel.get(AS_READ, StageCounts())
     for number, stage in enumerate(stages):
-        counts = aggregate.funnel.get(number, StageCounts())
+        counts = totals.funnel.get(number, StageCounts())
         # A limit that stops the reading never sees the rows, so all that reach it leave it.
-        after = aggregate.left_global_stage.get(number, aggregate.funnel.get(number, before))
+        after = totals.left_global_stage.get(number, totals.funnel.get(number, before))
         dropped = {
             reason: Amount(rows, counts.dropped_bytes.get(reason, 0))
             for reason, rows in sorted(counts.dropped.items())

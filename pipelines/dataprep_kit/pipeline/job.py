@@ -71,7 +71,6 @@ class Job:
     packs: bool = False  # one of its stages mixes rows
     spills: bool = False  # rows pass through the disk before they are written
 
-    prints: bool = False  # blocks go back to the driver, and no shard is made
     reporting: Reporting = field(default_factory=Reporting)
     skip_bad_records: bool = False
     # Its stages fill something outside the output, so no earlier checkpoint stands in for them.

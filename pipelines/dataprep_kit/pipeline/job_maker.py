@@ -13,7 +13,7 @@ from typing import Any
 from dataprep_kit.core.digests import digest_of_value
 from dataprep_kit.core.manifest import StageRecord, Tokens, Vectors
 from dataprep_kit.core.tables.rows import Rows
-from dataprep_kit.core.units import format_size
+from dataprep_kit.core.units import MB, format_size
 from dataprep_kit.core.version import __version__, installed_version
 from dataprep_kit.executors.base import Executor
 from dataprep_kit.executors.resources import WORKER_MEMORY
@@ -29,6 +29,8 @@ from dataprep_kit.stages.global_stage import GlobalStage
 from dataprep_kit.stages.records import record_of, without_names
 from dataprep_kit.stages.setup import Context, Prepared, Preview, Run, Setup
 from dataprep_kit.storage import store_for
+
+_MEMORY_PER_GROWTH = 125 * MB
 
 
 class JobMaker:
@@ -115,7 +117,6 @@ class JobMaker:
         packs = any(segment.then and segment.then.mixes_rows for segment in segments)
         usual_rows = plan.writer.rows_per_shard if packs and not plan.shards else None
         is_costly = any(each.costly for each in prepared[: stages.first_global + 1])
-        spills = len(segments) > 1 or any([segments[0].then, plan.shards, plan.rows_per_shard])
         return Job(
             key=self._key(options, versions, prepared),
             reading=plan.reading,
@@ -128,17 +129,27 @@ class JobMaker:
             tokens=tokens,
             vectors=vectors,
             packs=packs,
-            spills=spills,
+            spills=plan.spills,
             reporting=plan.reporting,
             skip_bad_records=plan.skip_bad_records,
             always_runs=plan.always_runs,
             reads_file_names=any(each.reads_file_names for each in prepared),
-            keeps_results=is_costly and not spills and not stages.has_fixed_schema,
+            keeps_results=is_costly and not plan.spills and not stages.has_fixed_schema,
             incremental=plan.incremental,
             fingerprints=self._fingerprints(versions, prepared) if plan.incremental else {},
             libraries=versions | _versions(n for each in prepared for n in each.other_libraries),
             notes={name: note for each in prepared for name, note in each.notes.items()},
         )
+
+    def grown_job(
+        self, options: Mapping[str, Any], executor: Executor, workspace: Workspace
+    ) -> Job:
+        """The job, with larger partitions if the input is very large."""
+        if (times := self._plan.growth(self._run.sources)) > 1:
+            executor.reserve(times * _MEMORY_PER_GROWTH)
+        job = self.job(options, executor, workspace)
+        size = times * job.reading.partition_size
+        return replace(job, reading=replace(job.reading, partition_size=size))
 
     def _make_room_for_tokenizers(self, executor: Executor) -> None:
         sizes = {key: size for each in self.setups for key, size in each.tokenizer_memory.items()}

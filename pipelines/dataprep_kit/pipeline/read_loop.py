@@ -209,7 +209,6 @@ class ReadLoop:
     ) -> Iterator[_Step[_Value]]:
         """Keep the workers busy, and yield each step once it and all before it are answered."""
         executor, more = self.executor, True
-        is_live = any(source.is_live for source in self.sources)
         queue: deque[_Step[_Value]] = deque()
         while more or queue:
             if self.other_work and self.other_work.submit_one():
@@ -219,7 +218,8 @@ class ReadLoop:
             else:
                 crowded = len(queue) >= _PENDING_PER_WORKER * executor.workers
                 crowded &= not self.runs_ahead
-            crowded |= is_live and executor.has_news  # the next read may wait long for the pipe
+            # Such results may be awaited, and the next read may wait long for a pipe.
+            crowded |= self.large_results and executor.has_news
             if queue and queue[0].reads is not None:
                 yield queue.popleft()
             elif more and executor.has_room and not (crowded and queue):

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from dataprep_kit.executors.resources import Resources
     from dataprep_kit.formats.base import Writer
     from dataprep_kit.formats.reading.sources import Source
-    from dataprep_kit.pipeline.printing import Printer
     from dataprep_kit.pipeline.stage_list import StageList
 
 
@@ -37,6 +36,14 @@ class Plan:
     always_runs: bool = False  # as in `Job`: it is never up to date without a pass over the input
     incremental: bool = False  # it changes what is kept in the workspace, and no byte of the output
 
+    @property
+    def spills(self) -> bool:
+        """Whether rows pass through the disk, so that none is written until all are read."""
+        stages = self.stages
+        from_first_global = len(stages.stages) - stages.first_global
+        only_a_limit = from_first_global == 1 and stages.read_limit is not None
+        return bool(self.shards or self.rows_per_shard or (from_first_global and not only_a_limit))
+
     def with_partition_size(self, size: int) -> Plan:
         return replace(self, reading=replace(self.reading, partition_size=size))
 
@@ -49,7 +56,7 @@ class Plan:
         """Refuse a column that the input lacks. Under a limit the run is as quick to do so."""
         from dataprep_kit.pipeline.check_columns import check_columns
 
-        if self.stages.read_limit is None and not any(source.is_live for source in sources):
+        if self.stages.read_limit is None:
             check_columns(sources, self.reading, executor, self.skip_bad_records)
 
 
@@ -75,7 +82,6 @@ class Request:
     card: Sequence[str] = ()  # under --card, the command line that the card gives
     # What stages fill outside the output is known to be intact, so none of them must always run.
     trusts_checkpoints: bool = False
-    printer: Printer | None = None  # takes the rows, and `output` then gets no shard
     summary_class: type[Summary] = Summary
     # What is not stored, but whose change must be looked into.
     also_depends_on: tuple[Any, ...] = ()

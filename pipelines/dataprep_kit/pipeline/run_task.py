@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import io
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -23,7 +22,6 @@ from dataprep_kit.core.tables.schema import (
 )
 from dataprep_kit.core.tables.sparse import MOST_EMPTY_CELLS
 from dataprep_kit.executors.worker import PROGRESS
-from dataprep_kit.formats.base import Encoded
 from dataprep_kit.formats.reading.batches import Batch, PartitionReader, Tally
 from dataprep_kit.formats.reading.tasks import Partition
 from dataprep_kit.formats.reading.to_arrow import in_parts, typed_rows
@@ -39,7 +37,6 @@ from dataprep_kit.pipeline.read_task import Processed
 from dataprep_kit.stages.cached_rows import using
 from dataprep_kit.stages.phases.runner import spilled
 from dataprep_kit.stages.phases.steps import ORIGIN_COLUMN, SpillWriter, read_block
-from dataprep_kit.storage import Sink
 
 
 @dataclass(frozen=True)
@@ -56,7 +53,6 @@ class Done:
     content: str
     checkpoint: Checkpoint
     reused: bool
-    printed: Sequence[Encoded] = ()  # the blocks, if the job prints them
 
 
 def scanning_job(job: Job) -> Job:
@@ -77,11 +73,11 @@ def run_partition(
     names = job.reads_file_names and [source.name for source in partition.sources]
     placed = (job.writer.labels_rows and label, names, partition.location(job.reading))
     content = digest_of_value(partition.digests, placed)
-    known = None if job.prints else find_checkpoint(job, workspace, content, context)
+    known = find_checkpoint(job, workspace, content, context)
     run = _PartitionRun(job, workspace, context, partition, content, label)
     checkpoint = known or run.widen_earlier_results() or run.run()
     PROGRESS.get()(partition.size)
-    done = Done(content, checkpoint, known is not None, run.printed)
+    done = Done(content, checkpoint, known is not None)
     return Processed(done, checkpoint.tallies, checkpoint.rows)
 
 
@@ -134,6 +130,17 @@ def surviving_rows(job: Job, reader: PartitionReader, limit: int | None) -> Iter
         yield from in_parts(partial(first_segment, job, reader), batch)
 
 
+def schema_number(checkpoint: Checkpoint, rows: Rows, serialized: bytes | None = None) -> int:
+    """The place of the rows' schema in the checkpoint's list, to which a new one is added."""
+    schemas, data = checkpoint.schemas, serialized or serialize(rows.table.schema)
+    number = next((n for n, entry in enumerate(schemas) if entry.data == data), len(schemas))
+    if number == len(schemas):
+        provenance = {name: int(rows.origins[i]) for name, i in first_rows(rows.table).items()}
+        schemas.append(SchemaEntry.of(rows.table.schema, provenance))
+        schemas[-1].data = data
+    return number
+
+
 def _in_own_partition(origin: int) -> tuple[int, int]:
     return OWN_PARTITION, origin
 
@@ -162,7 +169,6 @@ class _PartitionRun:
     partition: Partition
     content: str
     label: str
-    printed: list[Encoded] = field(default_factory=list)
 
     def run(self) -> Checkpoint:
         job, reader = self.job, PartitionReader(self.partition, self.job.reading)
@@ -261,14 +267,8 @@ class _PartitionRun:
     def _new(self, key: str, tallies: list[Tally]) -> Iterator[BlockWriter]:
         """A spill file. Its checkpoint is saved once the file is whole."""
         workspace, checkpoint, attachments = self.workspace, Checkpoint(key, tallies), Attachments()
-        if self.job.prints:
-            yield BlockWriter(checkpoint, attachments, Sink(held := io.BytesIO(), None), self.label)
-            held.seek(0)
-            entries = zip(checkpoint.blocks, attachments.indexes)
-            self.printed.extend(Encoded(held.read(each.size), index) for each, index in entries)
-        else:
-            with workspace.create(workspace.path(SPILL, key), durable=False) as spill:
-                yield BlockWriter(checkpoint, attachments, spill, self.label)
+        with workspace.create(workspace.path(SPILL, key), durable=False) as spill:
+            yield BlockWriter(checkpoint, attachments, spill, self.label)
         workspace.save_checkpoint(checkpoint, attachments)
 
     def _write(self, rows: Rows, split: str, blocks: BlockWriter) -> None:
@@ -281,13 +281,8 @@ class _PartitionRun:
                     self._write(rows.slice(start, most), split, blocks)
                 return
             rows = conform(rows, schema, self.context.schema_provenance)
-        schemas, data = blocks.checkpoint.schemas, final or serialize(rows.table.schema)
-        number = next((n for n, entry in enumerate(schemas) if entry.data == data), len(schemas))
-        if number == len(schemas):
-            provenance = {name: int(rows.origins[i]) for name, i in first_rows(rows.table).items()}
-            schemas.append(SchemaEntry.of(rows.table.schema, provenance))
-            schemas[-1].data = data
-        if len(schemas) > 1 and not (job.spills or job.prints):  # all will be encoded again
+        number = schema_number(blocks.checkpoint, rows, final)
+        if len(blocks.checkpoint.schemas) > 1 and not job.spills:  # all will be encoded again
             rows = rows.with_table(rows.table.select([]))
         largest = None if job.spills else job.block_size
-        blocks.write(rows, job.writer, largest, split, number, final=job.prints)
+        blocks.write(rows, job.writer, largest, split, number)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 import time
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
 
@@ -18,7 +19,7 @@ from dataprep_kit.core.summary import Summary
 from dataprep_kit.core.units import MB
 from dataprep_kit.core.urls import without_secrets
 from dataprep_kit.core.version import __version__
-from dataprep_kit.formats.reading.sources import LIVE, Inputs, Source, find_inputs, open_pipe
+from dataprep_kit.formats.reading.sources import Inputs, Source, find_inputs, open_pipe
 from dataprep_kit.outputs.origin import ORIGIN, Origin, folders_of
 from dataprep_kit.outputs.output import Output
 from dataprep_kit.outputs.workspace import ASSETS, SCRATCH, Workspace
@@ -31,6 +32,7 @@ from dataprep_kit.pipeline.summing_up import summary_of
 from dataprep_kit.stages.path_parameters import path_values
 
 if TYPE_CHECKING:
+    from dataprep_kit.executors.base import Executor
     from dataprep_kit.pipeline.job_maker import JobMaker
     from dataprep_kit.stages.base import Requirements
     from dataprep_kit.stages.setup import Setup
@@ -38,8 +40,11 @@ if TYPE_CHECKING:
 _READ_IN_A_DRY_RUN = 64 * MB  # input up to this size is searched for the columns that flags name
 
 
-def run(request: Request, found: Inputs | None = None) -> Summary:
-    """`found` are the request's inputs, if the command has had to look at them already."""
+def run(request: Request, found: Inputs | None = None, stream: IO[bytes] | None = None) -> Summary:
+    """`found` are the request's inputs, if the command has had to look at them already.
+
+    With a `stream`, the rows are printed to it as they come, and the output folder gets none.
+    """
     started = time.monotonic()
     output = Output(request.output)
     inputs = found or find_inputs(request.inputs, request.output, request.plan.reading)
@@ -49,7 +54,10 @@ def run(request: Request, found: Inputs | None = None) -> Summary:
         summary = _preview(request, inputs, output)
     else:
         with output.locked(), closing(request.progress):
-            summary = _bring_up_to_date(request, inputs, output, requirements)
+            if stream:
+                summary = _print(request, inputs, output.workspace, requirements, stream)
+            else:
+                summary = _bring_up_to_date(request, inputs, output, requirements)
     summary.warnings += surprises.surprises(request, inputs, output)
     summary.warnings += card_warnings(request.format, summary.splits) if request.card else ()
     summary.seconds = round(time.monotonic() - started, 3)
@@ -94,6 +102,52 @@ def _resolved_options(request: Request, maker: JobMaker) -> dict[str, Any]:
     return options | {"stage": stage_option([(each.stage, each.resolved) for each in given])}
 
 
+@contextmanager
+def _started(
+    request: Request, inputs: Inputs, requirements: list[Requirements]
+) -> Iterator[tuple[Executor, JobMaker]]:
+    """The workers, which warm up while the stages find their files."""
+    from dataprep_kit.executors.choice import open_executor
+    from dataprep_kit.pipeline.warm_up import warm_up
+
+    with closing(open_executor(request.resources)) as executor:
+        executor.on_progress = request.progress.advance
+        executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
+        has_processes = request.resources.workers and executor.shares_a_machine
+        warm_ups = (each.warm_up(executor.memory) for each in requirements if has_processes)
+        if calls := list(filter(None, warm_ups)):
+            for _ in range(executor.started):
+                executor.submit(None, partial(warm_up, calls))
+        with closing(_new_maker(request, inputs)) as maker:
+            yield executor, maker
+
+
+def _print(
+    request: Request,
+    inputs: Inputs,
+    workspace: Workspace,
+    requirements: list[Requirements],
+    stream: IO[bytes],
+) -> Summary:
+    # A stage with a model looks at some rows beforehand, so it needs a pipe's copy.
+    if any(each.largest_partition for each in requirements):
+        inputs.sources = [_spooled(s, n, workspace) for n, s in enumerate(inputs.sources)]
+    else:
+        inputs.sources = [source._replace(is_live=source.once) for source in inputs.sources]
+    with _started(request, inputs, requirements) as (executor, maker):
+        options = _resolved_options(request, maker)
+        maker.write_assets(workspace)
+
+        from dataprep_kit.pipeline.printing import Printing
+
+        while executor.busy:
+            executor.collect()
+        summary = Printing(request, inputs, executor, stream).run(maker, options, workspace)
+    for setup in maker.setups:
+        setup.report(summary)
+    return summary
+
+
 def _bring_up_to_date(
     request: Request, inputs: Inputs, output: Output, requirements: list[Requirements]
 ) -> Summary:
@@ -103,9 +157,6 @@ def _bring_up_to_date(
             SourceLocation(os.path.join(request.output, name)),
         )
         raise DataprepError(cause, "Write to another folder.", place)
-    # A stage with a model looks at some rows beforehand, so it needs a pipe's copy.
-    if request.printer and not any(each.largest_partition for each in requirements):
-        inputs.sources = [s._replace(file_stat=LIVE) if s.once else s for s in inputs.sources]
     inputs.sources = [_spooled(s, n, output.workspace) for n, s in enumerate(inputs.sources)]
     signature = _signature(request, inputs)
     may_skip = not request.plan.always_runs and not request.force
@@ -113,20 +164,7 @@ def _bring_up_to_date(
         output.refresh()
         return summary_of(request, inputs, "up to date", manifest, output.state.notes)
 
-    from dataprep_kit.executors.choice import open_executor
-    from dataprep_kit.pipeline.warm_up import warm_up
-
-    with ExitStack() as stack:
-        executor = stack.enter_context(closing(open_executor(request.resources)))
-        executor.on_progress = request.progress.advance
-        executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
-        has_processes = request.resources.workers and executor.shares_a_machine
-        warm_ups = (each.warm_up(executor.memory) for each in requirements if has_processes)
-        if calls := list(filter(None, warm_ups)):
-            for _ in range(executor.started):
-                executor.submit(None, partial(warm_up, calls))
-        maker = _new_maker(request, inputs)
-        stack.callback(maker.close)
+    with _started(request, inputs, requirements) as (executor, maker):
         options = _resolved_options(request, maker)
         check_same_options(request, options, output)
         if not request.overwrite:
@@ -157,8 +195,6 @@ def _bring_up_to_date(
     summary = summary_of(request, inputs, status, built.manifest, built.notes)
     summary.tasks_run, summary.tasks_reused = built.partitions_run, built.partitions_reused
     summary.events = built.events
-    if request.printer:
-        summary.input_bytes = max(summary.input_bytes, request.printer.bytes_read)
     for setup in maker.setups:
         setup.report(summary)
     return summary
@@ -219,7 +255,7 @@ def _preview(request: Request, inputs: Inputs, output: Output) -> Summary:
 
 
 def _spooled(source: Source, number: int, workspace: Workspace) -> Source:
-    if not source.once or source.is_live:
+    if not source.once:
         return source
     path = workspace.path(SCRATCH, f"input-{number}")
     with workspace.create(path, durable=False) as sink, open_pipe(source) as pipe:

@@ -14,7 +14,6 @@ from dataprep_kit.outputs.workspace import Workspace
 from dataprep_kit.pipeline.aggregate import Aggregate
 from dataprep_kit.pipeline.block_store import BlockStore
 from dataprep_kit.pipeline.job import Job
-from dataprep_kit.pipeline.printing import Printer
 from dataprep_kit.pipeline.read_loop import ReadLoop
 from dataprep_kit.pipeline.read_task import Processed
 from dataprep_kit.pipeline.run_task import Done, TaskContext, find_checkpoint, run_partition
@@ -33,9 +32,7 @@ class Scan:
         executor: Executor,
         blocks: BlockStore,
         stat_cache: StatCache,
-        printer: Printer | None = None,
     ) -> None:
-        self._printer = printer
         self._job = job
         self._context = context
         self._blocks = blocks
@@ -46,8 +43,7 @@ class Scan:
             sources=sources,
             settings=job.reading,
             executor=executor,
-            large_results=job.prints,
-            runs_ahead=not job.prints,
+            runs_ahead=True,
             other_work=self.sharder,
         )
 
@@ -55,16 +51,11 @@ class Scan:
         job, workspace = self._job, self._blocks.output.workspace
         process = partial(run_partition, job, workspace, self._context)
         cache = _Checkpoints(job, workspace, self._context, self._stat_cache)
-        reads = self._loop.read(process, job.limit, None if job.limit or job.prints else cache)
+        reads = self._loop.read(process, job.limit, None if job.limit else cache)
         with closing(reads):
             for read in reads:
                 done = read.value
                 self.aggregate.add(read.sources, done, read.lines_before or 0)
-                if self._printer:
-                    label = read.sources[0].label
-                    self._printer.add(job.writer, done.checkpoint, done.printed, label)
-                    self._printer.bytes_read += read.size
-                    continue
                 if not done.reused:
                     self._blocks.spilled.add(done.checkpoint.key)
                 if not job.spills:

@@ -32,6 +32,7 @@ _PARTITIONS_HELD = 8
 class ArrowReader(Reader):
     unit = "row"
     needs_seeks = True
+    has_fixed_columns = True
 
     def cut(self, file: InputFile, span: Span | None) -> Iterator[RawPartition]:
         start = file.stream.read(len(framing.FILE_START))

@@ -42,6 +42,7 @@ class _WithWarnings(NamedTuple):
 class CsvReader(Reader):
     """A partition's context is the file's layout or, with no data, a number of lines to skip."""
 
+    has_fixed_columns = True
     usual_delimiter: ClassVar[bytes] = b","
 
     @property

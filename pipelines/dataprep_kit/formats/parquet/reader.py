@@ -28,6 +28,7 @@ _FIRST_BATCH_ROWS = 16
 class ParquetReader(Reader):
     unit = "row"
     needs_seeks = True
+    has_fixed_columns = True
 
     def spans(self, file: InputFile) -> Iterator[Span]:
         with explaining_damage("Parquet"):

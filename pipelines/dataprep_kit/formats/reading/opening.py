@@ -80,7 +80,7 @@ def opened(
             entry = None if settings.plugin else _headless_format(source)
             codec = None if entry else codec_of(head)
             stored = raw if raw.seekable() else stream
-            if codec and workers and not source.is_live:  # a thread might wait on it for ever
+            if codec and workers:
                 # Several threads would read a remote file out of order, in many small requests.
                 ahead = stack.enter_context(
                     decompressed_ahead(raw, codec, settings, 1 if is_url(source.path) else workers)

@@ -25,9 +25,7 @@ from dataprep_kit.storage import FileInfo, file_stats_of, is_url, store_for
 if TYPE_CHECKING:
     from dataprep_kit.formats.media.listing import Listing
 
-LIVE = "live"  # in place of a file stat
-
-__all__ = ["LIVE", "STDIN", "Inputs", "Source", "find_inputs", "open_pipe"]
+__all__ = ["STDIN", "Inputs", "Source", "find_inputs", "open_pipe"]
 
 
 class Source(NamedTuple):
@@ -38,15 +36,11 @@ class Source(NamedTuple):
     name: str  # what the manifest calls it: relative to the folder that holds all input
     size: int
     file_stat: str
-    once: bool = False  # a pipe, which must be spooled before it is read
+    once: bool = False  # a pipe, or the copy that was made of one
     folder_columns: FolderColumns = ()
     relative_path: str = ""  # what `--file-column` calls it: relative to the folder that was given
     listing: Listing | None = None  # for an image or a recording: its caption and other columns
-
-    @property
-    def is_live(self) -> bool:
-        """Whether it is a pipe that is read as it fills, with no copy of it made first."""
-        return self.once and self.file_stat == LIVE
+    is_live: bool = False  # a pipe that is read as it fills, with no copy of it made first
 
     def path_seen(self, settings: ReadSettings) -> str | None:
         """Its relative path, if its rows may depend on that as well as on its content."""

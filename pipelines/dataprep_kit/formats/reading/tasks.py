@@ -8,13 +8,13 @@ from __future__ import annotations
 
 import io
 import os
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
+from operator import attrgetter
 from typing import IO, TYPE_CHECKING, Any, cast
 
 from dataprep_kit.core.digests import digest_of, digest_of_value
@@ -78,6 +78,11 @@ class Partition(ABC):
     def digests(self) -> list[str]:
         """For each source, a digest of the content that this partition takes from it."""
 
+    @property
+    def has_fixed_columns(self) -> bool:
+        """Whether any of its rows shows all the columns of its file."""
+        return False
+
     def location(self, settings: ReadSettings) -> list[object]:
         """What its rows depend on besides that content, for the key of its checkpoint."""
         return [
@@ -103,6 +108,10 @@ class _FilePart(Partition):
     @property
     def digests(self) -> list[str]:
         return [digest_of_value(type(self.reader).__name__, self.raw.digest)]
+
+    @property
+    def has_fixed_columns(self) -> bool:
+        return self.reader.has_fixed_columns
 
     def parse(self, settings: ReadSettings) -> Iterator[tuple[int, str, Parsed]]:
         for parsed in _parse(self.sources[0], self.reader, [self.raw], self.lines_before):
@@ -194,17 +203,21 @@ def plan(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task]:
         return list(_split(part, settings)) if is_url(part.path) else _split(part, settings)
 
     store = store_for(sources[0].path if sources else "")
-    return chain.from_iterable(store.each(tasks_of, _groups_and_large(sources, settings)))
+    for is_live, run in groupby(sources, attrgetter("is_live")):
+        if is_live:
+            yield from (Task((source,), 0) for source in run)
+        else:
+            yield from chain.from_iterable(store.each(tasks_of, _groups_and_large(run, settings)))
 
 
-def _groups_and_large(sources: Sequence[Source], settings: ReadSettings) -> Iterator[Task | Source]:
+def _groups_and_large(sources: Iterable[Source], settings: ReadSettings) -> Iterator[Task | Source]:
     group: list[Source] = []
     held = 0
     for source in sources:
         cost = _FILE_COST + decoded_size(source)
         entry = format_by_name(source.name)
         small = cost <= settings.partition_size // 2 and not (entry and entry.companion)
-        small = (small and not source.is_live) or bool(source.listing)
+        small = small or bool(source.listing)
         if group and bool(source.listing) != bool(group[0].listing):
             yield _grouped(group)
             group, held = [], 0
@@ -231,9 +244,6 @@ def _grouped(group: list[Source]) -> Task:
 
 
 def _split(source: Source, settings: ReadSettings) -> Iterator[Task]:
-    if source.is_live:
-        yield Task((source,), 0)
-        return
     try:
         with _open(source, settings) as (raw, reader, file):
             spans = reader.spans(file) if file.stream is raw else None
@@ -257,23 +267,13 @@ def _open(
 ) -> Iterator[tuple[IO[bytes], Reader, InputFile]]:
     """The stored bytes, their reader, and the file as that reader takes it."""
     with (
-        _stored(source) as raw,
+        store_for(source.path).open_version(source.path, source.file_stat) as raw,
         opened(source, raw, settings, workers) as (_, _, reader, file),
         naming(source, reader.unit),
     ):
         if span:
             will_read(raw, span.start, span.end, twice=reader.needs_seeks)
         yield raw, reader, file
-
-
-@contextmanager
-def _stored(source: Source) -> Iterator[IO[bytes]]:
-    if source.is_live:
-        with open_pipe(source) as pipe:
-            yield stream_of(iter(partial(cast(io.BufferedReader, pipe).read1, CHUNK), b""))
-    else:
-        with store_for(source.path).open_version(source.path, source.file_stat) as raw:
-            yield raw
 
 
 def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator[Partition]:
@@ -288,20 +288,40 @@ def partitions(task: Task, settings: ReadSettings, workers: int = 0) -> Iterator
         contents = store_for(task.sources[0].path).each(_content, task.sources)
         yield _SmallFiles(task.sources, task.size, (0, 0), 0, tuple(contents))
         return
+    if task.sources[0].is_live:
+        yield from _pipe_parts(task, settings)
+        return
     source = _as_seen_here(*task.sources)
-    start = counted = task.span.start if task.span else 0
-    lines = task.lines_before if settings.line_column else None
-    end = sys.maxsize if source.is_live else start + task.size
+    end = (task.span.start if task.span else 0) + task.size
     pinned = store_for(source.path).pins_versions
     with _open(source, settings, task.span, workers) as (raw, reader, file):
-        for number, part in enumerate(reader.cut(file, task.span)):
-            if reader.needs_seeks and not (pinned or source.is_live):  # it hashed, then read again
+        for part in _parts(task, reader, file, lambda: min(raw.tell(), end)):
+            if reader.needs_seeks and not pinned:  # it hashed, then read again
                 check_unchanged([source])
-            reached = max(counted, min(raw.tell(), end))
-            yield _FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
-            counted = reached
-            if lines is not None:
-                lines += reader.count_lines(part)
+            yield part
+
+
+def _pipe_parts(task: Task, settings: ReadSettings) -> Iterator[Partition]:
+    """No other thread reads ahead, since it might wait on the pipe for ever."""
+    (source,) = task.sources
+    with open_pipe(source) as pipe:
+        raw = stream_of(iter(partial(cast(io.BufferedReader, pipe).read1, CHUNK), b""))
+        with opened(source, raw, settings) as (_, _, reader, file), naming(source, reader.unit):
+            yield from _parts(task, reader, file, raw.tell)
+
+
+def _parts(
+    task: Task, reader: Reader, file: InputFile, position: Callable[[], int]
+) -> Iterator[Partition]:
+    """`position` says how far the stored bytes have been read."""
+    start = counted = task.span.start if task.span else 0
+    lines = task.lines_before if reader.settings.line_column else None
+    for number, part in enumerate(reader.cut(file, task.span)):
+        reached = max(counted, position())
+        yield _FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
+        counted = reached
+        if lines is not None:
+            lines += reader.count_lines(part)
 
 
 def count_lines(task: Task, settings: ReadSettings) -> int | DataprepError:
@@ -334,9 +354,7 @@ def _content(source: Source) -> bytes:
 
 def _as_seen_here(source: Source) -> Source:
     """On another machine, the same file on a shared disk may have another inode."""
-    info = (
-        None if is_url(source.path) or source.is_live else store_for(source.path).info(source.path)
-    )
+    info = None if is_url(source.path) else store_for(source.path).info(source.path)
     return (
         source._replace(file_stat=info.file_stat) if info and info.size == source.size else source
     )
