@@ -27,17 +27,16 @@ class Stopwatch:
         pass
 
 
-def timed(chunks):
+def timed(chunks, next_chunk=compression._next_chunk):
     """It is run by the thread that decompresses."""
-    for chunk in chunks:
-        spent_ahead[0] = time.thread_time()
-        yield chunk
+    chunk = next_chunk(chunks)
+    spent_ahead[0] = time.thread_time()
+    return chunk
 
 
 if __name__ == "__main__":
     source, tokenizer, out, *parallel = sys.argv[1:]
-    made_ahead = compression.made_ahead
-    compression.made_ahead = lambda chunks, count: made_ahead(timed(chunks), count)
+    compression._next_chunk = timed
     if parallel:  # as with many workers
         compression._WORKERS_PER_THREAD = compression._FEWEST_THREADS = 1
     watch = Stopwatch()

@@ -49,6 +49,14 @@ def test_a_full_disk_names_the_way_out(monkeypatch):
     assert "TMPDIR" in refusal(DiskList, str, ["x" * 1000] * 1000, exit_code=2)
 
 
+def test_joining_copies_all_but_slices_that_follow_each_other():
+    one, other = DiskList(int, range(6)), DiskList(int, range(10, 16))
+    for parts in ([], [one[:2], one[3:]], [one[:2], other[2:]], [one[:2], [7], one[2:]]):
+        assert list(DiskList.joined(int, parts)) == [item for part in parts for item in part]
+    whole = DiskList.joined(int, [one[1:2], one[2:5]])
+    assert list(whole) == [1, 2, 3, 4] and whole._database is one._database
+
+
 def test_a_step_with_very_many_blocks_gets_them_in_a_file(tmp_path, monkeypatch):
     source = write(tmp_path / "in.jsonl", jsonl(documents(500) * 2))
     options = {"stage": [Dedup(), Shuffle()], "shard_size": "16kB", "workers": 0}

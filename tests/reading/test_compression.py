@@ -32,7 +32,7 @@ def test_several_members_under_any_name(codec, name, tmp_path):
 
 
 def test_gzip_without_the_accelerator(tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "isal.igzip", None)
+    monkeypatch.setitem(sys.modules, "isal", None)
     data = b"".join(members("gz"))
     assert read(write(tmp_path / "a.gz", data), tmp_path)["text"].to_pylist() == TEXTS
     assert "cut short" in refusal(read, write(tmp_path / "b.gz", data[:-9]), tmp_path)

@@ -10,7 +10,7 @@ import sqlite3
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from typing import Any, TypeVar, overload
 
 import msgspec
@@ -100,6 +100,17 @@ class DiskList(Sequence[_Item]):
         view._database, view._decode = self._database, self._decode
         view._start, view._end = numbers.start, numbers.start + len(numbers)
         return view
+
+    @classmethod
+    def joined(cls, kind: type[_Item], parts: Sequence[Sequence[_Item]]) -> DiskList[_Item]:
+        """The parts' items in one list. Slices that follow each other are not copied."""
+        views = [part for part in parts if isinstance(part, DiskList)]
+        follow = (a._database is b._database and a._end == b._start for a, b in pairwise(views))
+        if not views or len(views) < len(parts) or not all(follow):
+            return cls(kind, chain.from_iterable(parts))
+        whole = views[0][:]
+        whole._end = views[-1]._end
+        return whole
 
     @classmethod
     def grouped(

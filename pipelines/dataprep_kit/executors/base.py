@@ -31,6 +31,7 @@ class Executor(ABC):
     """
 
     shares_a_machine = True  # so that sending data to a worker is cheap
+    can_add_device_workers = False
 
     def __init__(self, workers: int, memory: int) -> None:
         self.workers = workers

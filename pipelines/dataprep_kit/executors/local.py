@@ -66,6 +66,8 @@ def _gpu_names(count: int) -> list[str]:
 
 
 class LocalProcesses(Executor):
+    can_add_device_workers = True
+
     def __init__(self, workers: int, memory: int) -> None:
         super().__init__(workers, memory // workers)
         self._slots: list[_Slot] = []

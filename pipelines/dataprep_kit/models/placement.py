@@ -56,10 +56,12 @@ def _placement(
 ) -> Placement:
     """Where it may, an accelerator gets a process of its own, which all the workers feed."""
     on_ray, cores = not executor.shares_a_machine, Resources.choose(None, 1 << 60).workers
+    may_be_apart = may_be_apart and executor.can_add_device_workers
     if device in ("auto", "cuda"):
-        if may_be_apart and executor.add_device_workers(devices.count_gpus):
-            return Placement("cuda", apart=True)
-        if executor.use_gpus(devices.count_gpus, device == "cuda"):
+        if may_be_apart:
+            if executor.add_device_workers(devices.count_gpus):
+                return Placement("cuda", apart=True)
+        elif executor.use_gpus(devices.count_gpus, device == "cuda"):
             return Placement("cuda")
     if device == "cuda" and not may_not_load:
         fix = "Check the driver and that torch is built for CUDA, or use --device cpu."

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from operator import attrgetter
 from typing import TypeVar
 
 from dataprep_kit.core.errors import DataprepError
@@ -20,7 +19,7 @@ from dataprep_kit.pipeline.between_stages import by_split, refuse_bad_records
 from dataprep_kit.pipeline.job import Job, Segment, run_stages
 from dataprep_kit.pipeline.write_step import write_steps
 from dataprep_kit.stages.global_stage import GlobalStage
-from dataprep_kit.stages.phases.runner import Phases, Runs, rows_in, size_of, spilled, total
+from dataprep_kit.stages.phases.runner import Phases, Runs, size_of, spilled
 from dataprep_kit.stages.phases.steps import (
     Spilled,
     Step,
@@ -90,10 +89,12 @@ class LaterSegments:
         phases = self._phases
         phases.context = replace(phases.context, stage=named[0])
         self._splits = self._each_split(
-            lambda _, rows: stage.run_phases(DiskList(Spilled, chain(*rows.runs)), phases)
+            lambda _, rows: stage.run_phases(DiskList.joined(Spilled, rows.runs), phases)
         )
-        runs = [run for rows in self._splits.values() for run in rows.runs]
-        left = StageCounts(rows_in(chain(*runs)), total(chain(*runs), attrgetter("text_bytes")))
+        left = StageCounts()
+        for block in chain(*(run for rows in self._splits.values() for run in rows.runs)):
+            left.rows += block.location.entry.rows
+            left.bytes += block.location.entry.text_bytes
         self._aggregate.left_global_stage.update((number, left) for number, _ in named)
 
     def _write(self, split: str, rows: Runs) -> Sequence[Checkpoint]:
@@ -107,7 +108,9 @@ class LaterSegments:
     def _each_split(self, function: Callable[[str, Runs], _Result]) -> dict[str, _Result]:
         """Splits share spill files, so the largest goes last: only it can then remove them."""
         splits, self._splits = self._splits, {}
-        order = sorted(splits, key=lambda split: (size_of(chain(*splits[split].runs)), split))
+        order = sorted(splits)
+        if len(order) > 1:  # to size a split, all its blocks' records are read
+            order.sort(key=lambda split: size_of(chain(*splits[split].runs)))
         self._rounds += 1
         results: dict[str, _Result] = {}
         for split in order:

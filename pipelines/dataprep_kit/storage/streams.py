@@ -1,9 +1,7 @@
 """Converting between binary files and iterators of chunks."""
 
 import io
-from collections import deque
-from collections.abc import Generator, Iterator
-from functools import partial
+from collections.abc import Iterator
 from itertools import chain
 from typing import IO, Any
 
@@ -37,20 +35,6 @@ def stream_of(chunks: Iterator[bytes]) -> io.BufferedReader:
 
 def chunks_of(stream: IO[bytes]) -> Iterator[bytes]:
     return iter(lambda: stream.read(CHUNK), b"")
-
-
-def made_ahead(chunks: Iterator[bytes], count: int) -> Generator[bytes, None, None]:
-    """The chunks, of which a thread keeps `count` ready. Closing this ends the thread."""
-    from concurrent.futures import ThreadPoolExecutor
-
-    pool, step = ThreadPoolExecutor(1), partial(next, chunks, None)
-    try:
-        coming = deque(pool.submit(step) for _ in range(count))
-        while (chunk := coming.popleft().result()) is not None:
-            coming.append(pool.submit(step))
-            yield chunk
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 def peeked(stream: IO[bytes], size: int) -> tuple[bytes, IO[bytes]]:

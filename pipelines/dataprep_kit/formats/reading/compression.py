@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 from importlib.util import find_spec
+from itertools import repeat
 from types import ModuleType
 from typing import IO, Any
 
@@ -16,7 +17,8 @@ from dataprep_kit.core.errors import bad_data
 from dataprep_kit.core.lazy import pa
 from dataprep_kit.core.read_settings import ReadSettings
 from dataprep_kit.executors.limits import usable_cores
-from dataprep_kit.storage.streams import CHUNK, chunks_of, made_ahead, peeked, stream_of
+from dataprep_kit.storage.streams import CHUNK, chunks_of, peeked, stream_of
+from dataprep_kit.storage.threads import in_threads
 
 _MAGIC = re.compile(
     rb"(?P<gzip>\x1f\x8b\x08)"
@@ -46,15 +48,20 @@ def zstd_module() -> ModuleType:
     return zstd
 
 
-@cache
-def inflating_module() -> ModuleType:
-    """zlib, or the faster isal where it is installed. Both read the same bytes."""
+def _inflaters() -> tuple[ModuleType, ModuleType]:
+    """gzip and zlib, or the faster isal's where it is installed. Both read the same bytes."""
     try:
+        from isal import igzip as gzip
         from isal import isal_zlib as zlib
     except ImportError:
+        import gzip
         import zlib
-    module: ModuleType = zlib
-    return module
+    return gzip, zlib
+
+
+@cache
+def inflating_module() -> ModuleType:
+    return _inflaters()[1]
 
 
 def decompressed(raw: IO[bytes], codec: str, settings: ReadSettings) -> io.BufferedReader:
@@ -73,9 +80,13 @@ def decompressed_ahead(
     decoder = partial(_parallel_gzip, threads) if is_parallel else None
     with (
         closing(_checked(raw, codec, settings, decoder)) as chunks,
-        closing(made_ahead(chunks, _CHUNKS_AHEAD)) as ready,
+        closing(in_threads(_next_chunk, repeat(chunks), 1, _CHUNKS_AHEAD)) as ready,
     ):
-        yield stream_of(ready)
+        yield stream_of(iter(partial(next, ready), None))
+
+
+def _next_chunk(chunks: Iterator[bytes]) -> bytes | None:
+    return next(chunks, None)
 
 
 def check_expansion(what: str, size: int, stored_size: int, settings: ReadSettings) -> None:
@@ -112,14 +123,9 @@ Decoding = tuple[Iterator[bytes], tuple[type[Exception], ...]]
 
 
 def _gzip(raw: IO[bytes]) -> Decoding:
-    try:
-        from isal.igzip import GzipFile
-        from isal.isal_zlib import error
-    except ImportError:
-        from gzip import GzipFile
-        from zlib import error
-    file = GzipFile(fileobj=raw, mode="rb")
-    return iter(lambda: file.read(CHUNK), b""), (OSError, error)
+    gzip, zlib = _inflaters()
+    file = gzip.open(raw, "rb")
+    return iter(lambda: file.read(CHUNK), b""), (OSError, zlib.error)
 
 
 def _parallel_gzip(threads: int, raw: IO[bytes]) -> Decoding:

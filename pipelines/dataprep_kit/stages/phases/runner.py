@@ -100,11 +100,11 @@ class Phases:
         With `release`, the input's spill files are removed once every step is done.
         """
         workspace, planned = self.output.workspace, list(self._planned(work))
-        done, due = (
-            DiskList(Checkpoint),
-            [each for each in planned if each.key not in self.recorded],
-        )
-        earlier = [each for each in planned if each.key in self.recorded]
+        done = DiskList(Checkpoint)
+        earlier: list[_Planned] = []
+        due: list[_Planned] = []
+        for each in planned:
+            (earlier if each.key in self.recorded else due).append(each)
         loaded = workspace.store.each(workspace.checkpoint, (each.key for each in earlier))
         for each, checkpoint in zip(earlier, loaded):
             if checkpoint:

@@ -75,9 +75,7 @@ def buckets(
     reached, found = first_pass(bits), phases.by_part(scattered, schema)
     while reached < bits:
         reached = min(bits, reached + BITS_PER_PASS)
-        step, runs = (
-            Rescatter(reached),
-            (run for each in found.values() for _, run in phases.runs(each)),
-        )
+        step = Rescatter(reached)
+        runs = (run for each in found.values() for _, run in phases.runs(each))
         found = phases.by_part(phases.run(label, ((step, run) for run in runs)))
     return found
