@@ -17,7 +17,7 @@ from tokenizers import pre_tokenizers as p
 from dataprep_kit.models.tokens import patterns
 from dataprep_kit.models.tokens.definition import Definition
 from dataprep_kit.models.tokens.engines import FAST_ENGINES, Reference, candidates_for
-from dataprep_kit.models.tokens.engines.compiled import encoder
+from dataprep_kit.models.tokens.engines.compiled import encoder, vocabulary
 from dataprep_kit.models.tokens.probe import probe_texts
 from support import documents, jsonl, write
 from support.tokenizing import GPT2, PYTHIA, T5, XLMR, awkward_texts, hub_file, ids_of, plain_ids
@@ -74,21 +74,38 @@ def _dense(count, seed):
     return ["".join(rng.choices(_ATOMS, k=rng.randint(0, 14))) for _ in range(count)]
 
 
+def _ascii(count, seed):
+    """Long enough to fill the windows that are split at once, with runs that cross their edges."""
+    rng = random.Random(seed)
+    atoms = [*"aabAB119  \n\n\r\t\x0b\x1c.//'`{@[:", "s", "re", "'s", " " * 9, "\n" * 5, "7" * 5]
+    return [
+        "".join(
+            rng.choices(
+                rng.sample(atoms, rng.randint(2, 12)) + ["\xa0", "中"] * (n % 5 == 0),
+                k=rng.randint(1, 90),
+            )
+        )
+        for n in range(count)
+    ]
+
+
 LONG = [
     " " * 30_000,
     "ab" * 20_000,
     "中a" * 500 + "'s",
     "\n".join(documents(200)),
-    "x" * 111,
-    "x" * 121,
+    *(("abba" * 40)[:length] for length in (29, 30, 31, 32, 33, 62, 63, 64, 65, 119, 120, 121)),
 ]
-TEXTS = _dense(12_000, 1) + awkward_texts(1500, 2) + documents(100) + LONG
+TEXTS = _dense(12_000, 1) + _ascii(3000, 1) + awkward_texts(1500, 2) + documents(100) + LONG
 
 
 @cache
 def _trained(kind):
     """Trained on unsplit text, so that a word which ends in the wrong place gets other ids."""
-    texts, quiet = _dense(6000, 0) + documents(30), {"show_progress": False, "vocab_size": 3000}
+    texts, quiet = (
+        _dense(6000, 0) + _ascii(300, 0) + documents(30),
+        {"show_progress": False, "vocab_size": 3000},
+    )
     tokenizer = Tokenizer(models.BPE())
     if kind == "characters":
         tokenizer.normalizer = n.Replace(" ", "▁")
@@ -99,10 +116,10 @@ def _trained(kind):
         trainer = trainers.BpeTrainer(initial_alphabet=p.ByteLevel.alphabet(), **suffix, **quiet)
     tokenizer.train_from_iterator(texts, trainer)
     model = json.loads(tokenizer.to_str())["model"]
-    vocabulary = model["vocab"]
+    ids = model["vocab"]
     for token in ["<unk>", " unreachable", "Ġsss", *(f"<0x{byte:02X}>" for byte in range(0xF0))]:
-        vocabulary.setdefault(token, len(vocabulary))
-    return vocabulary, list(map(tuple, model["merges"]))
+        ids.setdefault(token, len(ids))
+    return ids, list(map(tuple, model["merges"]))
 
 
 def _bpe(kind, normalizer, pre_tokenizer, **settings):
@@ -259,3 +276,23 @@ def test_machine_code_is_loaded_without_numba_and_made_again_if_damaged(tmp_path
     whole = stored.read_bytes()
     stored.write_bytes(whole[:5000] + bytes(100) + whole[5100:])
     assert uses_numba()
+
+
+def test_tables_are_built_once_for_a_tokenizer_and_again_if_damaged(tmp_path, monkeypatch):
+    _engines(SHAPES["gpt2"]().to_str().encode())  # so that the kernels are loaded
+    monkeypatch.setenv("DATAPREP_CACHE", str(tmp_path))
+    built, build = [], vocabulary._build
+    monkeypatch.setattr(vocabulary, "_build", lambda *given: built.append(1) or build(*given))
+    definition = json.loads(SHAPES["llama 3"]().to_str())
+
+    def builds():
+        built.clear()
+        _check(*_engines(json.dumps(definition).encode()), _dense(500, 4))
+        return bool(built)
+
+    assert builds() and not builds()
+    (stored,) = tmp_path.glob("vocabularies-1/*")
+    stored.write_bytes(stored.read_bytes()[:-1])
+    assert builds() and not builds()
+    del definition["model"]["merges"][0]
+    assert builds()

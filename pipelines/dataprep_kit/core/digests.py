@@ -7,6 +7,7 @@ from xxhash import xxh3_128
 
 ALGORITHM = "xxh3-128"
 READ_SIZE = 1 << 20
+_HEX_DIGITS = 32
 
 
 def digest_of(*parts: bytes | memoryview) -> str:
@@ -29,3 +30,14 @@ def digest_of_stream(stream: IO[bytes], length: int | None = None) -> str:
         if length is not None:
             length -= len(data)
     return hasher.hexdigest()
+
+
+def with_digest(data: bytes) -> bytes:
+    """For a file that is not synced, and so may be found damaged."""
+    return digest_of(data).encode() + data
+
+
+def after_digest(stored: bytes | memoryview) -> memoryview | None:
+    """What `with_digest` was given. None if it has changed since."""
+    digest, data = stored[:_HEX_DIGITS], memoryview(stored)[_HEX_DIGITS:]
+    return data if digest == digest_of(data).encode() else None

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from dataprep_kit.core.digests import digest_of
+from dataprep_kit.core.digests import after_digest, with_digest
 from dataprep_kit.core.manifest import WORKSPACE
 from dataprep_kit.outputs.checkpoints import Attachments, Checkpoint, ShardCheckpoint
 from dataprep_kit.outputs.dropped import DroppedRow
@@ -32,7 +32,6 @@ ROW_CACHE = "row-cache"  # under --incremental, what costly stages gave for each
 FOLDERS = (DROPPED, SCRATCH, SPILL, STAGED, CHECKPOINTS, SHARDS, ASSETS, TRACE, ROW_CACHE)
 
 _HEADER = b"dataprep-receipt-1\n"
-_DIGEST_LENGTH = 32
 _Record = TypeVar("_Record")
 
 
@@ -102,12 +101,11 @@ class Workspace:
     # tears is redone, and spill that is soon removed never reaches the disk.
     def save_record(self, folder: str, key: str, record: Any) -> None:
         data = msgspec.msgpack.encode(record)
-        self.write(self.path(folder, key), _HEADER + digest_of(data).encode() + data, durable=False)
+        self.write(self.path(folder, key), _HEADER + with_digest(data), durable=False)
 
     def load_record(self, folder: str, key: str, kind: type[_Record]) -> _Record | None:
         stored = self.store.read(self.path(folder, key)) or b""
-        start = len(_HEADER) + _DIGEST_LENGTH
-        data = memoryview(stored)[start:]
-        if stored[:start] != _HEADER + digest_of(data).encode():
+        data = after_digest(memoryview(stored)[len(_HEADER) :])
+        if data is None or not stored.startswith(_HEADER):
             return None
         return msgspec.msgpack.decode(data, type=kind)

@@ -34,9 +34,10 @@ class EngineChooser:
     ) -> Choice:
         """`size` is that of the input, in bytes."""
         passed_over: list[str] = []
-        if candidates and not worth_loading(candidates, size):
+        names = worth_loading(candidates, size)
+        if candidates and not names:
             return reference("the input is too small to repay loading a fast engine")
-        for name in worth_loading(candidates, size):
+        for name in names:
             kind = FAST_ENGINES[name]
             version = kind.version()
             missing = f"needs the {kind.extra} extra" if kind.extra else "is not installed"

@@ -9,6 +9,8 @@ from typing import Any
 
 import msgspec
 
+from dataprep_kit.core.digests import digest_of, digest_of_value
+
 # Put before a special token's spelling to keep it from matching. No text holds noncharacters
 # in this order, and a word of a Unigram or WordPiece model holds no space.
 _UNMATCHABLE = "\U0010ffff \ufffe"
@@ -34,6 +36,11 @@ class Definition:
         if "dropout" in model:
             model["dropout"] = msgspec.Raw(b"null")
         return cls(settings, model, parse_special_tokens)
+
+    @property
+    def digest(self) -> str:
+        vocabulary = {name: digest_of(memoryview(raw)) for name, raw in self.model.items()}
+        return digest_of_value(self.settings, vocabulary, self.parse_special_tokens)
 
     def model_setting(self, name: str) -> Any:
         return msgspec.json.decode(self.model[name]) if name in self.model else None

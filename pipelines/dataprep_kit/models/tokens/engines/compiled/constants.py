@@ -22,7 +22,14 @@ LIMIT = (1 << BITS) - 1
 PASSED_OVER, HAS_RULES = LIMIT - 1, LIMIT - 2
 
 # Kernels read and write up to this many items past the end of the data.
-PADDING = 16
-WORDS_AT_ONCE, WORD = 512, 5  # and the items that each takes
-LANES, LANE = 48, 112  # how many new words are merged side by side, and the items that each takes
+PADDING = 64
+WINDOW = 64  # bytes that are split into words at once
+COPIED = 16  # ids that are copied at once
+WORDS_AT_ONCE, WORD = 1024, 4  # and the items that each takes
+MISS = 3  # the items that a word takes whose ids are not in its slot
+LONGEST_WORD = 120  # in bytes, of those that are cached, or merged side by side
+# A word that is merged beside others has a lane: some steps of positions, up to LANE.
+LANE_STEP, LANE = 32, 128
+LANES_PART = WORDS_AT_ONCE * LANE + 9 * LANE_STEP  # uneven, or its four would share cache sets
+BUCKET = 4  # entries of a table
 WHOLE_WORD_BITS = 1 << 21

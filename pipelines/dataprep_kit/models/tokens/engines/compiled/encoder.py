@@ -36,8 +36,10 @@ class Encoder:
             "slot_count": _SLOTS,
             "overflow": overflow,
             "words": np.empty(c.WORD * c.WORDS_AT_ONCE, np.int64),
-            "lanes": np.zeros(c.LANES * c.LANE + c.PADDING, np.int32),
-            "lane_words": np.empty(c.LANES, np.int64),
+            "misses": np.empty(c.MISS * (c.WORDS_AT_ONCE + 1), np.int64),
+            "hits": np.empty(4 * c.WORDS_AT_ONCE + c.PADDING, np.int32),
+            "lanes": np.empty(4 * c.LANES_PART, np.int32),
+            "unfinished": np.empty(2 * c.WORDS_AT_ONCE, np.int64),
         }
         heap.trim()
 
@@ -60,7 +62,7 @@ class Encoder:
             **self._arguments,
             marked=np.empty(longest, np.uint8),
             best=np.empty(longest),
-            work=np.empty(5 * longest + c.LANES * (c.LANE + 1), np.int64),
+            work=np.empty(5 * longest, np.int64),
             out=out,
             out_offsets=offsets,
         )

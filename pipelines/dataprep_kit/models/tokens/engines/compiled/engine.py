@@ -32,12 +32,12 @@ class Compiled(FastEngine):
 
     @classmethod
     def input_sizes(cls, definition: Definition) -> range:
-        """On byte-level BPE, fastokens runs half again as fast, but loads four times as long."""
+        """Where fastokens is not far behind, it takes more input to repay compiling."""
         sizes, shape = super().input_sizes(definition), shape_of(definition)
         if not (shape and shape.splitter in _FAST_IN_FASTOKENS and Fastokens.version()):
             return sizes
-        is_large = len(definition.model["vocab"]) > _LARGE_VOCABULARY
-        return range(sizes.start, 1000 * MB if is_large else 0)
+        loads_slowly = len(definition.model["vocab"]) > _LARGE_VOCABULARY
+        return sizes if loads_slowly else range(100 * MB, sizes.stop)
 
     @classmethod
     def version(cls) -> str | None:

@@ -7,9 +7,7 @@ hundred megabytes of tokenizing. llvmlite, on which numba is built, takes a tent
 from __future__ import annotations
 
 import ctypes
-import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -17,10 +15,7 @@ from typing import Any
 import msgspec
 
 from dataprep_kit.core.digests import digest_of, digest_of_value
-from dataprep_kit.storage import writable_store
-from dataprep_kit.storage.local import user_cache
-
-_DIGEST_LENGTH = 32
+from dataprep_kit.storage.remembered import remembered
 
 
 class Kernel(msgspec.Struct):
@@ -58,7 +53,7 @@ def _linked() -> dict[str, tuple[Kernel, Callable[..., int], object]]:
     target = llvm.Target.from_triple(llvm.get_process_triple())
     machine = target.create_target_machine(cpu, features, opt=3, jit=True)
     key = digest_of_value(source_digest(), target.triple, cpu, features)
-    kernels = _kernels(key, machine)
+    kernels = remembered("kernels-1", key, dict[str, Kernel], lambda: _compile(machine))
     linker = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
     for kernel in kernels.values():
         linker.add_object_file(llvm.ObjectFileRef.from_data(kernel.code))
@@ -71,21 +66,7 @@ def _linked() -> dict[str, tuple[Kernel, Callable[..., int], object]]:
     return linked  # type: ignore[return-value]
 
 
-def _kernels(key: str, machine: Any) -> dict[str, Kernel]:
-    """The stored file starts with a digest of the rest, so a damaged one is never run."""
-    folder = user_cache("kernels-1")
-    store, path = writable_store(folder), os.path.join(folder, key)
-    with suppress(OSError):
-        stored = store.read(path) or b""
-        if stored[:_DIGEST_LENGTH] == digest_of(stored[_DIGEST_LENGTH:]).encode():
-            return msgspec.msgpack.decode(stored[_DIGEST_LENGTH:], type=dict[str, Kernel])
-
+def _compile(machine: Any) -> dict[str, Kernel]:
     from dataprep_kit.models.tokens.engines.compiled.kernels import compile_all
 
-    kernels = compile_all(machine)
-    data = msgspec.msgpack.encode(kernels)
-    with suppress(OSError):  # with a read-only home, each process compiles
-        store.make_folder(folder)
-        with store.create(path, folder, durable=False) as sink:
-            sink.write(digest_of(data).encode() + data)
-    return kernels
+    return compile_all(machine)

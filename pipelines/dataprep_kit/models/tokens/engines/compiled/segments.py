@@ -54,22 +54,26 @@ def steps_of(shape: Shape, tokenizer: Any) -> list[Step]:
         text = normalizer.normalize_str(token.content) if normalizer else token.content
         normalized[_unmarked(text) if shape.marks_spaces else text] = kind
 
-    unmark = partial(_changing_text, CharacterMap(_unmarked, lambda character: False))
     steps = [
         _cutting_at(plain),
         shape.normalizers and partial(_changing_text, _normalizing(shape.normalizers)),
         shape.joins_spaces and partial(_changing_text, _joining_spaces),
-        shape.marks_spaces and unmark,
-        shape.prepends and partial(_adding_spaces, "even if it has one"),
+        shape.marks_spaces and _unmarking(),
+        shape.prepends and partial(_adding_spaces, adds_a_second=True),
         _cutting_at(normalized),
-        shape.metaspace and unmark,
-        shape.adds_space != "never" and partial(_adding_spaces, shape.adds_space),
+        shape.metaspace and _unmarking(),
+        shape.adds_space != "never"
+        and partial(_adding_spaces, only_first=shape.adds_space == "first"),
     ]
     return [step for step in steps if callable(step)]
 
 
 def _unmarked(text: str) -> str:
     return text.replace(MARKER, " ")
+
+
+def _unmarking() -> Step:
+    return partial(_changing_text, CharacterMap(_unmarked, lambda character: False))
 
 
 def _changing_text(change: Callable[[pa.Array], pa.Array], segments: Segments) -> Segments:
@@ -96,12 +100,14 @@ def _normalizing(steps: list[dict[str, Any]]) -> CharacterMap:
     return CharacterMap(normalize, lambda each: each == also or depends_on_neighbours(each))
 
 
-def _adding_spaces(scheme: str, segments: Segments) -> Segments:
+def _adding_spaces(
+    segments: Segments, adds_a_second: bool = False, only_first: bool = False
+) -> Segments:
     texts = segments.texts
     wanted = np.diff(buffers(texts)["offsets"]) > 0
-    if scheme in ("always", "first"):
+    if not adds_a_second:
         wanted &= ~pc.starts_with(texts, " ").to_numpy(zero_copy_only=False)
-    if scheme == "first":
+    if only_first:
         wanted &= np.isin(np.arange(len(texts)), segments.firsts)
     choices = pa.array(["", " "], pa.large_string())
     spaces = choices.take(pa.array(wanted.view(np.uint8)))

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from dataprep_kit.models.tokens.engines.compiled.constants import LIMIT, PADDING
+from dataprep_kit.models.tokens.engines.compiled.constants import BUCKET, LIMIT, PADDING
 from dataprep_kit.models.tokens.engines.compiled.machine_code import call
 
 Array = NDArray[Any]
@@ -53,8 +53,8 @@ def zeros(count: int, dtype: DTypeLike) -> Array:
 
 
 def empty_table(entries: int) -> Array:
-    table = zeros(1 + (size := 1 << max(entries, 1).bit_length()), np.int64)
-    table[0] = size - 1
+    table = zeros(BUCKET + (size := 1 << max(entries, BUCKET).bit_length()), np.int64)
+    table[0] = size - BUCKET
     return table
 
 
@@ -63,7 +63,7 @@ def trie_of(strings: pa.Array, ids: ArrayLike) -> dict[str, Array]:
     given, entries = buffers(strings) | {"ids": np.asarray(ids, np.int32)}, 2 * len(strings) + 2
     while True:
         table = empty_table(entries)
-        room = min(len(table) * 3 // 4, LIMIT)
+        room = min((len(table) - BUCKET) * 3 // 4, LIMIT)
         trie = {"trie": table, "node_ids": np.full(room, -1, np.int32)}
         if call("fill_trie", **trie, room=room, **given):
             return trie

@@ -9,12 +9,14 @@ import msgspec
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import tokenizers
 
 from dataprep_kit.core import heap
+from dataprep_kit.core.digests import digest_of_value
 from dataprep_kit.models.tokens.definition import Definition
 from dataprep_kit.models.tokens.engines.byte_pairs import BYTE_SPELLINGS
 from dataprep_kit.models.tokens.engines.compiled import constants as c
-from dataprep_kit.models.tokens.engines.compiled.machine_code import call
+from dataprep_kit.models.tokens.engines.compiled.machine_code import call, source_digest
 from dataprep_kit.models.tokens.engines.compiled.shape import MARKER, Shape
 from dataprep_kit.models.tokens.engines.compiled.strings import (
     CODE_POINTS,
@@ -26,6 +28,7 @@ from dataprep_kit.models.tokens.engines.compiled.strings import (
     trie_of,
     zeros,
 )
+from dataprep_kit.storage.remembered import remembered
 
 _UNKNOWN_PENALTY = 10  # below the lowest score, as in SentencePiece
 _TEXT = pa.large_string()
@@ -37,8 +40,35 @@ class _Unigram(msgspec.Struct):
     byte_fallback: bool
 
 
+class _Stored(msgspec.Struct):
+    dtype: str
+    data: memoryview
+
+
 def tables_of(shape: Shape, definition: Definition, tokenizer: Any) -> dict[str, Any]:
-    """`tokenizer` is the reference. Tables that the model has no use for are empty."""
+    """`tokenizer` is the reference. They take seconds to build, so they are remembered."""
+
+    def build() -> dict[str, _Stored | int]:
+        tables = _build(shape, definition, tokenizer).items()
+        return {
+            name: table if isinstance(table, int) else _Stored(table.dtype.str, table.data)
+            for name, table in tables
+        }
+
+    key = digest_of_value(definition.digest, source_digest(), tokenizers.__version__)
+    stored = remembered("vocabularies-1", key, dict[str, _Stored | int], build)
+    return {name: each if isinstance(each, int) else _loaded(each) for name, each in stored.items()}
+
+
+def _loaded(stored: _Stored) -> Array:
+    values = np.frombuffer(stored.data, stored.dtype)
+    table = zeros(len(values), stored.dtype)
+    table[:] = values
+    return table
+
+
+def _build(shape: Shape, definition: Definition, tokenizer: Any) -> dict[str, Any]:
+    """Tables that the model has no use for are empty."""
     unused = {
         **trie_of(pa.array([""], _TEXT), [0]),
         "whole_words": np.zeros(1, np.uint8),

@@ -9,18 +9,23 @@ in use, and how many there are.
 A word may be in either slot of a pair. A new one pushes the older of the two out.
 """
 
+from dataprep_kit.models.tokens.engines.compiled.constants import COPIED, LONGEST_WORD
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
     Int64s,
     compiled,
     inlined,
+)
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
+    copy_ids,
     load_eight,
     mix,
+    prefetch,
     store_eight,
 )
 
-_SHORT, _LONGEST = 15, 120
+_SHORT = 15
 _IN_A_SLOT = 4
 _BELOW_TOP_BYTE = (1 << 56) - 1
 
@@ -46,6 +51,12 @@ def key_of(data: Bytes, start: int, end: int) -> tuple[int, int]:
 
 
 @inlined
+def length_of(high: int) -> int:
+    """A word's bytes, from the second number of its key."""
+    return -high if high < 0 else (high >> 56) - 1
+
+
+@inlined
 def hash_of(low: int, high: int) -> int:
     return mix(low ^ mix(high))
 
@@ -55,6 +66,22 @@ def find(slots: Int64s, pair: int, low: int, high: int) -> int:
     """The slot with this key, or -1."""
     slot: int = pair + 4 * ((slots[pair] != low) | (slots[pair + 1] != high))
     return slot if (slots[slot] == low) & (slots[slot + 1] == high) else -1
+
+
+@inlined
+def recall_short(slots: Int64s, pair: int, low: int, high: int, out: Int32s, first: int) -> int:
+    """Copy a word's ids if they are in its slot, with no branch. Returns how many, or 0."""
+    slot = pair + 4 * ((slots[pair] ^ low | slots[pair + 1] ^ high) != 0)
+    wrong = slots[slot] ^ low | slots[slot + 1] ^ high | slots[slot + 3] >> 63
+    store_eight(out, first, slots[slot + 2] & _BELOW_TOP_BYTE)
+    store_eight(out, first + 2, slots[slot + 3])
+    count: int = slots[slot + 2] >> 56 & -(wrong == 0)
+    return count
+
+
+@inlined
+def expect_overflow(slots: Int64s, slot: int, overflow: Int32s) -> None:
+    prefetch(overflow, max(0, -slots[slot + 3]))
 
 
 @inlined
@@ -78,9 +105,16 @@ def recall(
         differences = load_eight(overflow, place + count + (at >> 2)) ^ load_eight(data, start + at)
         if _first_bytes(differences, min(end - start - at, 8)) != 0:
             return 0
-    for at in range(0, count, 2):
-        store_eight(out, first + at, load_eight(overflow, place + at))
+    copy_many(overflow, place, count, out, first)
     return count
+
+
+@inlined
+def copy_many(source: Int32s, start: int, count: int, target: Int32s, first: int) -> None:
+    """It writes a little past the end."""
+    copy_ids(source, start, target, first)
+    for at in range(COPIED, count, COPIED):
+        copy_ids(source, start + at, target, first + at)
 
 
 @compiled
@@ -95,9 +129,9 @@ def remember(
     first: int,
     count: int,
 ) -> None:
-    if end - start > _LONGEST:
+    if end - start > LONGEST_WORD:
         return
-    if overflow[0] + 2 * _LONGEST > overflow[1]:
+    if overflow[0] + 2 * LONGEST_WORD > overflow[1]:
         for slot in range(0, 4 * slot_count, 4):
             if slots[slot + 3] < 0:
                 slots[slot + 1] = 0
@@ -113,8 +147,7 @@ def remember(
         return
     place = overflow[0]
     slots[slot + 2], slots[slot + 3] = count << 56, -place
-    for at in range(count):
-        overflow[place + at] = ids[first + at]
+    copy_many(ids, first, count, overflow, place)
     place += count
     for at in range(start, end if end - start > _SHORT else start, 8):
         store_eight(overflow, place, load_eight(data, at))

@@ -1,15 +1,14 @@
-"""BPE: merging the symbols of words."""
+"""BPE: merging the symbols of a word of any length."""
 
-from dataprep_kit.models.tokens.engines.compiled.constants import LANE, LIMIT
+from dataprep_kit.models.tokens.engines.compiled.constants import LIMIT
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
     Int64s,
     compiled,
     inlined,
-    prefetch,
 )
-from dataprep_kit.models.tokens.engines.compiled.kernels.tables import expect, look_up
+from dataprep_kit.models.tokens.engines.compiled.kernels.tables import look_up
 from dataprep_kit.models.tokens.engines.compiled.kernels.utf8 import decode
 
 _POSITION = (1 << 32) - 1
@@ -35,51 +34,6 @@ def first_symbols(
                 return -1
             count, at = count + 1, at + 1
     return count
-
-
-@compiled
-def merge_side_by_side(
-    lanes: Int32s, taken: int, ranks: Int64s, merged: Int32s, work: Int64s
-) -> None:
-    """As `merge`, for short words. A lane holds the number of a word's ids, and then the ids.
-
-    Each lane takes one step in turn, and what it will need next is fetched while the others do.
-    `work` has the rank of each pair, and in a lane's first item the pair to merge next.
-    """
-    end = taken * LANE
-    for lane in range(0, end, LANE):
-        for at in range(lane + 1, lane + lanes[lane]):
-            expect(ranks, lanes[at], lanes[at + 1])
-    for lane in range(0, end, LANE):
-        for at in range(lane + 1, lane + lanes[lane]):
-            work[at] = look_up(ranks, lanes[at], lanes[at + 1])
-        work[end + lane // LANE] = lane  # after the lanes come those that are not finished
-    while taken:
-        unfinished = 0
-        for number in range(end, end + taken):
-            lane, lowest = work[number], LIMIT << 32
-            for at in range(lane + 1, lane + lanes[lane]):
-                lowest = min(lowest, work[at] << 32 | at)
-            work[lane], work[end + unfinished] = lowest, lane
-            unfinished += lowest < LIMIT << 32
-            prefetch(merged, lowest >> 32 if lowest < LIMIT << 32 else 0)
-        taken = unfinished
-        for number in range(end, end + taken):
-            lane = work[number]
-            best, last = work[lane] & _POSITION, lane + lanes[lane] - 1
-            lanes[lane] -= 1
-            lanes[best] = merged[work[lane] >> 32]
-            for at in range(best + 1, last + 1):
-                lanes[at], work[at] = lanes[at + 1], work[at + 1]
-            expect(ranks, lanes[best - 1], lanes[best])
-            expect(ranks, lanes[best], lanes[best + 1])
-        for number in range(end, end + taken):
-            lane = work[number]
-            best = work[lane] & _POSITION
-            if best > lane + 1:
-                work[best - 1] = look_up(ranks, lanes[best - 1], lanes[best])
-            if best < lane + lanes[lane]:
-                work[best] = look_up(ranks, lanes[best], lanes[best + 1])
 
 
 @compiled

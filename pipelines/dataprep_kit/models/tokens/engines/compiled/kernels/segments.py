@@ -13,6 +13,8 @@ from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
     Int64s,
+)
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
     load_eight,
     store_eight,
 )

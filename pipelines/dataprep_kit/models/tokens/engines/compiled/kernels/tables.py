@@ -1,45 +1,55 @@
 """A hash table from two numbers to a third, and a trie made of one.
 
-A table's first item is its number of entries less one. An entry packs all three numbers, and 0 is
-empty. For merges they are two ids and a rank; in a trie, a node, a byte and the next node.
+An entry packs all three numbers, and 0 is empty. For merges they are two ids and a rank; in a trie,
+a node, a byte and the next node. Entries lie in buckets, and a full bucket spills into the next.
+Before them is a bucket whose first item is the mask that turns a hash into a bucket's offset.
 """
 
-from dataprep_kit.models.tokens.engines.compiled.constants import BITS, LIMIT
+from dataprep_kit.models.tokens.engines.compiled.constants import BITS, BUCKET, LIMIT
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
     Int64s,
     inlined,
+)
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
     mix,
     prefetch,
 )
 
 
 @inlined
-def _slot(table: Int64s, key: int) -> int:
-    slot: int = mix(key) & table[0]
-    while table[slot + 1] != 0 and table[slot + 1] >> BITS != key:
-        slot = slot + 1 & table[0]
-    return slot + 1
+def _key(left: int, right: int) -> int:
+    return (left << BITS | right) + 1 << BITS
 
 
 @inlined
 def look_up(table: Int64s, left: int, right: int) -> int:
-    """LIMIT if the pair is not there."""
-    entry: int = table[_slot(table, (left << BITS | right) + 1)]
-    return entry & LIMIT if entry != 0 else LIMIT
+    """LIMIT if the pair is not there. It seldom takes a branch that depends on the data."""
+    key = _key(left, right)
+    offset = mix(key) & table[0]
+    while True:
+        value = LIMIT
+        for entry in range(BUCKET):  # only a match leaves no bit of the key
+            value = min(value, table[BUCKET + offset + entry] ^ key)
+        if min(value - LIMIT + 1, table[2 * BUCKET + offset - 1]) <= 0:  # found, or not full
+            return value
+        offset = offset + BUCKET & table[0]
 
 
 @inlined
 def expect(table: Int64s, left: int, right: int) -> None:
     """Start fetching what `look_up` will need. Waiting for memory is most of its time."""
-    prefetch(table, (mix((left << BITS | right) + 1) & table[0]) + 1)
+    prefetch(table, BUCKET + (mix(_key(left, right)) & table[0]))
 
 
 @inlined
 def _put(table: Int64s, left: int, right: int, value: int) -> None:
-    key = (left << BITS | right) + 1
-    table[_slot(table, key)] = key << BITS | value
+    key = _key(left, right)
+    at = mix(key) & table[0]
+    while table[BUCKET + at] != 0 and table[BUCKET + at] ^ key > LIMIT:
+        at = at + 1 & table[0] + BUCKET - 1
+    table[BUCKET + at] = key | value
 
 
 def fill_pairs(table: Int64s, lefts: Int32s, rights: Int32s, count: int) -> int:

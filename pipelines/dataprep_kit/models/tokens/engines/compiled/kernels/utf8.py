@@ -1,6 +1,7 @@
 """Reading valid UTF-8."""
 
-from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import Bytes, inlined, widened
+from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import Bytes, inlined
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import widened
 
 
 @inlined

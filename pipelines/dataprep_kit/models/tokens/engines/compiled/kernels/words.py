@@ -19,6 +19,8 @@ from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     compiled,
     inlined,
+)
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
     widened,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.utf8 import decode
