@@ -79,9 +79,7 @@ def check_unmarked(checks: TokenChecks, run: Run) -> None:
     if rules.repeats == "nowhere" or set(rules.prefix) & set(rules.suffix):
         return
     paired = rules.repeats == "anywhere" and bos is not None and eos is not None
-    if bos is not None:
-        at = np.flatnonzero(ids == bos)
-        checks.tally.count("bos-once", len(at))
+    if bos is not None and len(at := _suspects(checks, "bos", ids == bos, paired)):
         at = _before_padding(checks, run, at[at != boundaries[checks.rows_at(at)]], bos)
         cause = f"{_named('bos', (bos,))} is doubled"
         checks.fault("bos-once", checks.rows_at(at[ids[at - 1] == bos]), cause)
@@ -91,9 +89,9 @@ def check_unmarked(checks: TokenChecks, run: Run) -> None:
             cause = f"a document does not end with {_named('eos', rules.suffix)}"
             checks.fault("eos-present", checks.rows_at(lacking), cause)
     # Best-fit may put the last token of a long document straight after another's.
-    if eos is not None and rules.concatenated:
-        at = np.flatnonzero(ids == eos) + 1
-        checks.tally.count("eos-once", len(at))
+    if eos is None or not rules.concatenated:
+        return
+    if len(at := _suspects(checks, "eos", ids == eos, paired) + 1):
         at = at[at != boundaries[checks.rows_at(at - 1) + 1]]
         twice = _before_padding(checks, run, at[ids[at] == eos], eos)
         checks.fault("eos-once", checks.rows_at(twice), f"{_named('eos', (eos,))} is doubled")
@@ -102,6 +100,17 @@ def check_unmarked(checks: TokenChecks, run: Run) -> None:
             lacking = at[(ids[at] != bos) & (ids[at] != eos) & (ids[at] != rules.pad)]
             cause = f"a document does not start with {_named('bos', rules.prefix)}"
             checks.fault("bos-present", checks.rows_at(lacking), cause)
+
+
+def _suspects(checks: TokenChecks, role: str, is_mark: Numbers, paired: bool) -> Numbers:
+    """Count a delimiter, and return all its positions unless none of them can be a fault.
+
+    Listing them takes longer than all the other checks of an id together.
+    """
+    checks.tally.count(f"{role}-once", int(np.count_nonzero(is_mark)))
+    if paired or (is_mark[1:] & is_mark[:-1]).any():
+        return np.flatnonzero(is_mark)
+    return np.zeros(0, np.intp)
 
 
 def _before_padding(checks: TokenChecks, run: Run, at: Numbers, mark: int) -> Numbers:
