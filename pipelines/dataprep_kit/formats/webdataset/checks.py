@@ -26,12 +26,12 @@ from dataprep_kit.formats.checks.tables import records_of
 from dataprep_kit.formats.checks.tally import Damage
 from dataprep_kit.formats.checks.tokens import Lists, Numbers, Run, TokenChecks
 from dataprep_kit.formats.npy.checks import read_header
-from dataprep_kit.formats.reading.compression import codec_of, decompressed, inflating_module
+from dataprep_kit.formats.reading.compression import codec_of, decompressed
 from dataprep_kit.formats.webdataset import KEY, SHARD_LIST
 from dataprep_kit.formats.webdataset.foreign import read_shard_list
 from dataprep_kit.formats.webdataset.reader import WebDatasetReader
 from dataprep_kit.formats.webdataset.tar import TarReader
-from dataprep_kit.formats.webdataset.tokens import member_ids
+from dataprep_kit.formats.webdataset.tokens import inflated, member_ids
 from dataprep_kit.storage.streams import peeked
 
 _OPEN_LM = "json.gz"
@@ -131,14 +131,9 @@ def _ids(scan: Scan, record: dict[str, Any], name: str) -> Numbers | None:
 
 
 def _inflated(scan: Scan, record: dict[str, Any], name: str) -> bytes:
-    zlib = inflating_module()
-    decoder = zlib.decompressobj(31)
     try:
-        text: bytes = decoder.decompress(record[name], scan.shard.expected.settings.max_record_size)
-        if decoder.eof and not decoder.unused_data:
-            return text
-    except zlib.error:
-        pass
-    member = f"{record[KEY]}.{name}"[:200]
-    cause = f"member {member!r} is damaged, or expands past --max-record-size"
-    raise Damage("structure", cause, scan.path())
+        return inflated(record[name], scan.shard.expected.settings.max_record_size)
+    except ValueError:
+        member = f"{record[KEY]}.{name}"[:200]
+        cause = f"member {member!r} is damaged, or expands past --max-record-size"
+        raise Damage("structure", cause, scan.path()) from None

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zlib
 from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -21,6 +20,7 @@ from dataprep_kit.formats.base import (
     Span,
 )
 from dataprep_kit.formats.lines import oversized
+from dataprep_kit.formats.reading.compression import inflating_module
 from dataprep_kit.formats.token_rows import as_lists, token_output
 from dataprep_kit.formats.webdataset import TOKEN_SUFFIX
 from dataprep_kit.formats.webdataset.reader import WebDatasetReader
@@ -68,12 +68,15 @@ class WebDatasetTokenReader(WebDatasetReader):
         if not isinstance(partition.context, _Ids):
             yield from super().parse(partition)
             return
-        values, lengths = array("I"), []
+        values, lengths, limit = array("I"), [], self.settings.max_record_size
         for line, member in enumerate(msgspec.msgpack.decode(partition.data), 1):
             before = len(values)
             try:
-                values.fromlist(_DECODE(self._inflated(member, line)))
-            except (zlib.error, msgspec.DecodeError, OverflowError):
+                values.fromlist(_DECODE(inflated(member, limit)))
+            except _TooLarge:
+                fault = oversized(line, b"", limit)
+                raise bad_data(fault.cause, fault.fix, SourceLocation(line=line)) from None
+            except (ValueError, msgspec.DecodeError, OverflowError):
                 raise bad_data(
                     "not a gzipped JSON array of ids", _FIX, SourceLocation(line=line)
                 ) from None
@@ -84,22 +87,29 @@ class WebDatasetTokenReader(WebDatasetReader):
         ids = as_lists(wide.astype(partition.context.dtype), np.array(lengths))
         yield Parsed.of_table(pa.table({TOKEN_COLUMN: ids}))
 
-    def _inflated(self, member: bytes, line: int) -> bytes:
-        decoder, limit = zlib.decompressobj(31), self.settings.max_record_size
-        text = decoder.decompress(member, limit + 1)
-        if len(text) > limit:
-            fault = oversized(line, b"", limit)
-            raise bad_data(fault.cause, fault.fix, SourceLocation(line=line))
-        if not decoder.eof or decoder.unused_data:
-            raise zlib.error
-        return text
+
+class _TooLarge(ValueError):
+    """A member expands past its limit."""
+
+
+def inflated(member: bytes, limit: int) -> bytes:
+    """A gzipped member's content. Raises ValueError if it is damaged, or is past `limit` bytes."""
+    zlib = inflating_module()
+    decoder = zlib.decompressobj(31)
+    try:
+        text: bytes = decoder.decompress(member, limit + 1)
+    except zlib.error as error:
+        raise ValueError(error) from None
+    if len(text) > limit:
+        raise _TooLarge
+    if not decoder.eof or decoder.unused_data:
+        raise ValueError("it is not one whole gzip stream")
+    return text
 
 
 def member_ids(member: bytes, limit: int) -> NDArray[np.int64] | None:
     """The ids in one member. None if it is damaged, or expands past `limit` bytes."""
-    decoder = zlib.decompressobj(31)
     try:
-        ids = np.array(_DECODE(decoder.decompress(member, limit)), np.int64)
-    except (zlib.error, ValueError, msgspec.DecodeError, OverflowError):
+        return np.array(_DECODE(inflated(member, limit)), np.int64)
+    except (ValueError, msgspec.DecodeError, OverflowError):
         return None
-    return ids if decoder.eof and not decoder.unused_data else None
