@@ -40,6 +40,7 @@ class WantedRows(NamedTuple):
     dtype: str
     # The length that every row of the shard must have. Only for a format that marks no rows.
     lengths: NDArray[Any] | None
+    path: str  # of the shard's first file
 
 
 class FormatChecks(ABC):

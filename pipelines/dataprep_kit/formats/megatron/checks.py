@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Iterator
+from typing import IO, Any
 
 import numpy as np
 
 from dataprep_kit.formats.checks import flat
-from dataprep_kit.formats.checks.base import (
-    FormatChecks,
-)
+from dataprep_kit.formats.checks.base import IDS_AT_ONCE, FormatChecks, IdRows, WantedRows
 from dataprep_kit.formats.checks.scan import Scan
 from dataprep_kit.formats.checks.shards import Expected
 from dataprep_kit.formats.checks.tally import Damage
 from dataprep_kit.formats.checks.tokens import Numbers, TokenChecks
+from dataprep_kit.storage import store_for
 
 _INDEX = ".idx"
 # Stated again here, so that a mistake in the header that the writer uses would show.
 _HEADER, _MAGIC = struct.Struct("<9sQBQQ"), b"MMIDIDX\0\0"
 _DTYPES = dict(enumerate(("u1", "i1", "i2", "i4", "i8", "f8", "f4", "u2"), 1))
+_WORTH_A_SEEK = 1 << 18  # bytes of the shard for each wanted row
 
 
 class MegatronChecks(FormatChecks):
@@ -38,6 +39,50 @@ class MegatronChecks(FormatChecks):
 
     def is_quick(self, expected: Expected) -> bool:
         return True
+
+    def read_ids(self, file: IO[bytes], size: int, wanted: WantedRows) -> IdRows | None:
+        """A few rows of a sound shard. The format's reader says what is wrong with another."""
+        path = wanted.path.rpartition(".")[0] + _INDEX
+        store, dtype = store_for(path), np.dtype(wanted.dtype)
+        if len(wanted.numbers) * _WORTH_A_SEEK > size or store.info(path) is None:
+            return None
+        ranges: dict[int, tuple[int, int]] = {}
+        end = 0
+        with store.open(path) as index:
+            header = index.read(_HEADER.size).ljust(_HEADER.size, b"\xff")
+            magic, version, code, count, _ = _HEADER.unpack(header)
+            if (magic, version, _DTYPES.get(code)) != (_MAGIC, 1, dtype.str[1:]):
+                return None
+            for first in range(0, count, flat.INDEX_ROWS):
+                rows = min(flat.INDEX_ROWS, count - first)
+                if len(data := index.read(4 * rows)) < 4 * rows:
+                    return None
+                sizes = np.frombuffer(data, "<i4").astype(np.int64) * dtype.itemsize
+                if sizes.min() < 0:
+                    return None
+                starts = end + np.cumsum(sizes) - sizes
+                low, high = wanted.numbers.searchsorted([first, first + rows])
+                for row in wanted.numbers[low:high].tolist():
+                    ranges[row] = int(starts[row - first]), int(sizes[row - first])
+                end += int(sizes.sum())
+        return _rows_at(file, dtype, ranges, count) if end == size else None
+
+
+def _rows_at(
+    file: IO[bytes], dtype: np.dtype[Any], ranges: dict[int, tuple[int, int]], count: int
+) -> IdRows:
+    """`ranges` has each row's first byte and size."""
+    rows: dict[int, Numbers] = {}
+    held = 0
+    for row, (start, size) in ranges.items():
+        file.seek(start)
+        rows[row] = np.frombuffer(file.read(size), dtype).astype(np.int64)
+        if (held := held + len(rows[row])) >= IDS_AT_ONCE:
+            yield rows
+            rows, held = {}, 0
+    if rows:
+        yield rows
+    return count
 
 
 class _Index:

@@ -112,6 +112,8 @@ def _derived(
     sources: list[Source],
     executor: Executor,
 ) -> list[Check]:
+    # Workers start while the driver loads its own libraries, and finds the stages' files.
+    executor.warm(1 + sum(source.size for source in sources) // ReadSettings().partition_size)
     from dataprep_kit.validation.deep.derived_rows import DerivedRows, share_of
 
     share_of(options.sample)  # so that a mistake shows before the work

@@ -64,13 +64,13 @@ class Comparison:
     miscounted: list[tuple[StoredShard, int]] = field(default_factory=list)
     unreadable: list[tuple[StoredShard, DataprepError]] = field(default_factory=list)
 
-    def run(self, count: int, seed: int, progress: Progress) -> None:
-        """Compare `count` rows."""
-        self._choose(count, seed)
+    def run(self, count: int, seed: int, progress: Progress, suspect: int | None = None) -> None:
+        """Compare `count` rows, and the one at the place `suspect`."""
+        self._choose(count, seed, suspect)
         self._derive(progress)
         self._read(progress)
 
-    def _choose(self, count: int, seed: int) -> None:
+    def _choose(self, count: int, seed: int, suspect: int | None) -> None:
         """One row at random from each of `count` equal parts, in the order of the input."""
         places, random = self.order.rows, np.random.default_rng(seed)
         self._slots = zeros(len(places), np.int64)  # by place
@@ -83,6 +83,9 @@ class Comparison:
             )
             self._chosen[part] = places[rows]
             self._slots[places[rows]] = np.r_[part]
+        if suspect is not None and suspect < len(places) and self._slots[suspect] == _NOT_CHOSEN:
+            self._slots[suspect] = count
+            self._chosen = np.append(self._chosen, suspect)
 
     def _derive(self, progress: Progress) -> None:
         count, length = len(self._chosen), self.schema.seq_len

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
@@ -38,7 +38,8 @@ from dataprep_kit.validation.deep.origin import CheckedOutput, Unavailable
 from dataprep_kit.validation.deep.rebuild import Rebuilt
 from dataprep_kit.validation.deep.row_order import is_defined
 from dataprep_kit.validation.deep.row_schema import RowSchema
-from dataprep_kit.validation.tracing.stored import NoTrace, StoredTrace
+from dataprep_kit.validation.deep.traced_index import TracedIndex, TraceDisagrees
+from dataprep_kit.validation.tracing.stored import StoredTrace
 
 if TYPE_CHECKING:
     from dataprep_kit.validation.options import VerifyOptions
@@ -74,11 +75,15 @@ class DerivedRows:
             self.executor.check_reach({source.path: source.size for source in self.sources}, None)
             if not is_defined(rebuilt.records, [stage.is_global for stage in rebuilt.stages]):
                 return self._by_rerun(rebuilt, os.path.join(scratch, "rerun"))
-            if checks := self._by_traced_lengths(rebuilt):
-                return checks
+            suspects = {}
+            try:
+                if checks := self._by_trace(rebuilt):
+                    return checks
+            except TraceDisagrees as found:
+                suspects[found.split] = found.row
             for fast_engine in (True, False):
                 try:
-                    return self._by_definitions(rebuilt, fast_engine)
+                    return self._by_definitions(rebuilt, fast_engine, suspects)
                 except StartOver:  # the fast engine may be wrong somewhere
                     self.executor.cancel()
         cause = "its inputs give other rows each time they are read"
@@ -90,7 +95,7 @@ class DerivedRows:
         packs = any(stage.needs_tokens for stage in rebuilt.stages)
         return packs or not format_of(self.checked.manifest.format).marks_rows
 
-    def _by_traced_lengths(self, rebuilt: Rebuilt) -> list[Check] | None:
+    def _by_trace(self, rebuilt: Rebuilt) -> list[Check] | None:
         """The usual sample, found through the trace. None if that does not apply, or if it fails.
 
         So a fault is reported only once it shows without the trace too.
@@ -104,24 +109,34 @@ class DerivedRows:
         if not tokens or tokens.chat or "chunk" in names:
             return None
         try:
-            checks = self._by_definitions(rebuilt, False, StoredTrace(self.checked))
-        except (StartOver, NoTrace):
+            trace, preview = StoredTrace(self.checked), Preview(False, False)
+            index = TracedIndex(
+                rebuilt, rebuilt.job(self.executor, preview), self.sources, self.executor, trace
+            )
+            job = self._build(rebuilt, index)
+            index.count_tokens()
+            checks = self._compare(rebuilt, job, index, job.packs, "located by its trace")
+        except TraceDisagrees:
+            raise
+        except (StartOver, DataprepError):  # a true error comes again without the trace
             self.executor.cancel()
             return None
         return None if any(check.faults for check in checks) else checks
 
     def _by_definitions(
-        self, rebuilt: Rebuilt, fast_engine: bool, trace: StoredTrace | None = None
+        self, rebuilt: Rebuilt, fast_engine: bool, suspects: Mapping[int, int]
     ) -> list[Check]:
-        counts = self._needs_lengths(rebuilt) and not trace
-        preview = rebuilt.job(self.executor, Preview(counts, fast_engine))
+        preview = rebuilt.job(self.executor, Preview(self._needs_lengths(rebuilt), fast_engine))
         index = DocumentIndex(rebuilt, preview, self.sources, self.executor)
+        job = self._build(rebuilt, index)
+        return self._compare(rebuilt, job, index, job.packs, suspects=suspects)
+
+    def _build(self, rebuilt: Rebuilt, index: DocumentIndex) -> Job:
+        """Returns the job whose stages derive the rows."""
         index.build(self.progress)
         job = rebuilt.job(self.executor)  # only now, since a model may leave room for fewer workers
         index.use_exact_stages(job, [n for n in rebuilt.models if n in rebuilt.previewable])
-        if trace:
-            index.count_tokens(trace)
-        return self._compare(rebuilt, job, index, job.packs, "located by its trace" * bool(trace))
+        return job
 
     def _by_rerun(self, rebuilt: Rebuilt, folder: str) -> list[Check]:
         from dataprep_kit.outputs.output import Output
@@ -133,9 +148,18 @@ class DerivedRows:
             return self._compare(rebuilt, job, rerun, False, "against a rerun of its stages")
 
     def _compare(
-        self, rebuilt: Rebuilt, job: Job, documents: Documents, packs: bool, method: str = ""
+        self,
+        rebuilt: Rebuilt,
+        job: Job,
+        documents: Documents,
+        packs: bool,
+        method: str = "",
+        suspects: Mapping[int, int] = {},
     ) -> list[Check]:
-        """With `packs`, the documents have yet to be packed into rows."""
+        """With `packs`, the documents have yet to be packed into rows.
+
+        `suspects` adds a row to the sample of some splits.
+        """
         checked, models = self.checked, rebuilt.models
         exact = rebuilt.has_exact_floats
         schema = RowSchema.of(checked.manifest, job, documents.schema, packs, exact)
@@ -146,7 +170,7 @@ class DerivedRows:
             order = documents.row_order(number)
             comparison = Comparison(job, schema, documents, order, self.executor, shards)
             size = self._sample_size(len(order.rows), bool(models))
-            comparison.run(size, self.options.seed, self.progress)
+            comparison.run(size, self.options.seed, self.progress, suspects.get(number))
             _report(comparison, label, rows, count)
             total += len(order.rows)
         rows.total = total if rows.examined < total else None

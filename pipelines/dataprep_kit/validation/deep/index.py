@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import groupby, takewhile
-from typing import TYPE_CHECKING, Any, NamedTuple
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 from dataprep_kit.core.errors import SourceLocation
 from dataprep_kit.core.lazy import np, pa
@@ -26,20 +26,17 @@ from dataprep_kit.formats.reading.sources import Source
 from dataprep_kit.formats.reading.tasks import Partition, Task
 from dataprep_kit.pipeline.job import Job, RowStage
 from dataprep_kit.pipeline.read_loop import ReadLoop
-from dataprep_kit.pipeline.read_task import Processed
+from dataprep_kit.pipeline.read_task import Process, Processed
 from dataprep_kit.pipeline.run_task import surviving_rows
 from dataprep_kit.validation.deep.disk import chunks, on_disk, zeros
 from dataprep_kit.validation.deep.documents import (
     DOCUMENT,
-    UNCOUNTED,
     WantedSegments,
     common_schema,
     described,
 )
-from dataprep_kit.validation.deep.lengths import take_lengths
 from dataprep_kit.validation.deep.row_order import RowOrder, SplitRows, counting_up, numbered
 from dataprep_kit.validation.deep.selection import (
-    DocumentsDiffer,
     Part,
     Pass,
     SegmentReader,
@@ -52,11 +49,8 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
     from dataprep_kit.validation.deep.rebuild import Rebuilt
-    from dataprep_kit.validation.tracing.stored import StoredTrace
 
     Numbers = NDArray[np.int64]
-
-_MOST_LEFT_OVER = 10_000  # documents; past this, a fast engine should count them all
 
 
 class _IndexedPartition(NamedTuple):
@@ -67,7 +61,7 @@ class _IndexedPartition(NamedTuple):
 
 
 @dataclass
-class _Found:
+class Found:
     """The documents of one partition, and their schemas."""
 
     documents: list[NDArray[Any]] = field(default_factory=list)
@@ -78,10 +72,10 @@ class _Found:
         self.schemas[serialize(rows.table.schema)] = None
 
 
-class _PassResult:
+class PassResult:
     """The documents that one pass leaves, in the order of the input."""
 
-    def __init__(self, by_partition: Iterator[_Found]) -> None:
+    def __init__(self, by_partition: Iterator[Found]) -> None:
         self.starts = [0]  # of each partition's documents, and last their number
         schemas: dict[bytes, None] = {}
 
@@ -103,6 +97,8 @@ class _PassResult:
 class DocumentIndex:
     """The `Documents` of a list whose global stages all have a definition in `row_order`."""
 
+    picks_lines: ClassVar[bool] = False  # see `Selector.picks_lines`
+
     def __init__(
         self, rebuilt: Rebuilt, preview: Job, sources: Sequence[Source], executor: Executor
     ) -> None:
@@ -115,20 +111,20 @@ class DocumentIndex:
         )
         self._passes = [Pass(stages) for stages in _stages_by_pass(preview)]
         self._partitions: list[_IndexedPartition] = []
-        self._results: list[_PassResult] = []
+        self._results: list[PassResult] = []
         self.size = sum(source.size for source in sources)
         self.schema = pa.schema([])
 
     def build(self, progress: Progress) -> None:
         progress.start("locate rows", self.size)
-        self._add(_PassResult(self._first_pass(progress)))
+        self._add(PassResult(self._first_pass(progress)))
         self._order = numbered(len(self._results[0].documents))
         while len(self._results) < len(self._passes):
             splits = range(len(self._preview.splits) or 1)
             orders = (self._split_rows(split).order for split in splits)
             order = on_disk((o[part] for o in orders for part in chunks(len(o))), np.int64)
             progress.start("locate rows", self.size)
-            self._add(_PassResult(self._later_pass(order, progress)))
+            self._add(PassResult(self._later_pass(order, progress)))
             self._order = on_disk(_made_from(order, self._results[-1].documents), np.int64)
 
     def use_exact_stages(self, job: Job, models: Sequence[int]) -> None:
@@ -138,28 +134,6 @@ class DocumentIndex:
             at = next((at for at, stage in enumerate(stages) if stage.number in models), None)
             previews = () if at is None else previous.stages[at:]
             self._passes[number] = replace(previous, stages=stages, model_at=at, previews=previews)
-
-    def count_tokens(self, trace: StoredTrace) -> None:
-        """For an index that was built without lengths. Those that the trace lacks are derived."""
-        result = self._results[-1]
-        documents, unknown = result.documents, zeros(len(result.documents), bool)
-        if len(self._results) > 1 or not len(documents):
-            raise DocumentsDiffer("its documents are not records of the input")
-        take_lengths(trace, documents, result.starts)
-        before_packing = list(takewhile(lambda s: s.name != "pack", self._global_stages_after(0)))
-        for split in range(len(self._preview.splits) or 1):
-            order = self._split_rows(split, before_packing).order
-            last = order[:0]
-            for part in chunks(len(order)):
-                unknown[order[part]] = lacking = documents["tokens"][order[part]] == UNCOUNTED
-                last = np.append(last, order[part][~lacking])[-1:]
-            unknown[last], documents["tokens"][last] = True, UNCOUNTED  # its end may be left over
-        if np.count_nonzero(unknown) > _MOST_LEFT_OVER:
-            raise DocumentsDiffer("the trace lacks many documents")
-        selectors = self._selectors(self._passes, partial(result.among, unknown))
-        for _, found in self._executor.ordered(partial(_index_selected, *s) for s in selectors):
-            for counted in (batch for each in found.values() for batch in each.documents):
-                documents["tokens"][counted["origin"]] = counted["tokens"]
 
     def row_order(self, split: int) -> RowOrder:
         return self._split_rows(split).row_order()
@@ -184,7 +158,7 @@ class DocumentIndex:
         file, line = divmod(origin, 1 << LINE_BITS)
         return partition.files[file].at(line).shifted(partition.lines_before)
 
-    def _add(self, result: _PassResult) -> None:
+    def _add(self, result: PassResult) -> None:
         number = len(self._results)
         self._passes[number] = replace(self._passes[number], schema=result.schema)
         self._results.append(result)
@@ -208,9 +182,12 @@ class DocumentIndex:
         between = range(ends[number], ends[number + 1])
         return [records[at] for at in between if stages[at].is_global]
 
-    def _first_pass(self, progress: Progress) -> Iterator[_Found]:
-        job, known = self._preview, self._partitions
-        with closing(self._loop.read(partial(_index_partition, job), job.limit)) as reads:
+    def _indexer(self) -> Process[Found]:
+        return partial(index_partition, self._preview)
+
+    def _first_pass(self, progress: Progress) -> Iterator[Found]:
+        known = self._partitions
+        with closing(self._loop.read(self._indexer(), self._preview.limit)) as reads:
             for read in reads:
                 progress.advance(read.size)
                 number = known[-1].number + 1 if known and known[-1].task is read.task else 0
@@ -218,7 +195,7 @@ class DocumentIndex:
                 known.append(_IndexedPartition(read.task, number, read.lines_before or 0, files))
                 yield read.value
 
-    def _later_pass(self, remaining: Numbers, progress: Progress) -> Iterator[_Found]:
+    def _later_pass(self, remaining: Numbers, progress: Progress) -> Iterator[Found]:
         before = self._results[-1]
         remains = zeros(len(before.documents), bool)
         for part in chunks(len(remaining)):
@@ -227,13 +204,13 @@ class DocumentIndex:
         documents_of = partial(before.among, remains)
         selectors = self._selectors(self._passes[: len(self._results) + 1], documents_of)
         done = 0
-        for size, found in self._executor.ordered(partial(_index_selected, *s) for s in selectors):
+        for size, found in self._executor.ordered(partial(index_selected, *s) for s in selectors):
             progress.advance(size)
             for number, each in found.items():
-                yield from (_Found() for _ in range(done, number))
+                yield from (Found() for _ in range(done, number))
                 yield each
                 done = number + 1
-        yield from (_Found() for _ in range(done, len(self._partitions)))
+        yield from (Found() for _ in range(done, len(self._partitions)))
 
     def _selectors(
         self, passes: Sequence[Pass], documents_of: Callable[[int], Numbers]
@@ -245,7 +222,7 @@ class DocumentIndex:
         reading, first = self._preview.reading, passes[0].stages
         needing = self._rebuilt.may_see_batches
         whole = max((n + 1 for n, stage in enumerate(first) if stage.number in needing), default=0)
-        selector = partial(Selector, reading, tuple(passes), whole)
+        selector = partial(Selector, reading, tuple(passes), whole, self.picks_lines and not whole)
         for task, own in groupby(enumerate(self._partitions), lambda pair: pair[1].task):
             wanted = ((n, each.number, documents_of(n)) for n, each in own)
             parts = ((n, at, self._part(n, found)) for n, at, found in wanted if len(found))
@@ -285,15 +262,15 @@ def _made_from(order: Numbers, documents: NDArray[Any]) -> Iterator[Numbers]:
         yield counting_up(first, np.searchsorted(origins, order[part], "right") - first)
 
 
-def _index_partition(job: Job, partition: Partition, limit: int | None) -> Processed[_Found]:
-    reader, found = PartitionReader(partition, job.reading), _Found()
+def index_partition(job: Job, partition: Partition, limit: int | None) -> Processed[Found]:
+    reader, found = PartitionReader(partition, job.reading), Found()
     for rows in filter(len, surviving_rows(job, reader, limit)):
         found.add(rows)
     return Processed(found, reader.tallies, sum(map(len, found.documents)))
 
 
-def _index_selected(selector: Selector, numbers: dict[int, int]) -> tuple[int, dict[int, _Found]]:
-    found: dict[int, _Found] = {}
+def index_selected(selector: Selector, numbers: dict[int, int]) -> tuple[int, dict[int, Found]]:
+    found: dict[int, Found] = {}
     for at, rows in selector.rows():
-        found.setdefault(numbers[at], _Found()).add(rows)
+        found.setdefault(numbers[at], Found()).add(rows)
     return selector.work.size, found

@@ -22,6 +22,7 @@ from dataprep_kit.formats.reading.tasks import Partition, Task, partitions
 from dataprep_kit.formats.reading.to_arrow import in_parts, typed_rows
 from dataprep_kit.pipeline.job import RowStage, run_stages
 from dataprep_kit.validation.deep.documents import UNCOUNTED, described, widened
+from dataprep_kit.validation.deep.lines import only_lines
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -71,6 +72,8 @@ class Selector:
     passes: Sequence[Pass]
     # A user's stage may look at its whole batch, so this many first stages get every row.
     whole_batches: int
+    # Parse only the wanted lines. A column's type may then differ from what its batch gave it.
+    picks_lines: bool
     work: Task | Partition
     parts: Mapping[int, Part]  # by the partition's number in `work`
 
@@ -79,12 +82,18 @@ class Selector:
 
         If that pass has a selection too, their origins are their own numbers.
         """
+        for number, partition, part in self.partitions():
+            yield from ((number, rows) for rows in self._partition(partition, part))
+
+    def partitions(self) -> Iterator[tuple[int, Partition, Part]]:
+        """Those of which something is wanted, each with its number."""
         work = self.work
         every = [work] if isinstance(work, Partition) else cut(work, self.reading)
         for number, partition in zip(range(max(self.parts) + 1), every):
             if part := self.parts.get(number):
-                partition = replace(partition, lines_before=part.lines_before)
-                yield from ((number, rows) for rows in self._partition(partition, part))
+                if self.picks_lines:
+                    partition = only_lines(partition, part.selections[0].origins)
+                yield number, replace(partition, lines_before=part.lines_before), part
 
     def _partition(self, partition: Partition, part: Part) -> Iterator[Rows]:
         reader, origins = PartitionReader(partition, self.reading), part.selections[0].origins

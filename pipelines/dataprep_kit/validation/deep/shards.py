@@ -56,7 +56,7 @@ class ShardRows:
                 if store.info(path) is None:
                     raise bad_data(f"its {entry.columns_suffix} file is missing")
                 file = stack.enter_context(store.open(path))
-            wanted = WantedRows(self.wanted, self.schema.dtype, self.lengths)
+            wanted = WantedRows(self.wanted, self.schema.dtype, self.lengths, path)
             if self.schema.lists and (ids := entry.load_checks().read_ids(file, info.size, wanted)):
                 return (yield from _token_values(ids))
             count = 0
