@@ -7,6 +7,9 @@ from types import FrameType
 
 from dataprep_cli.streams import StdoutFailed, guard_streams
 from dataprep_kit.core.errors import CANNOT_RUN
+from dataprep_kit.pipeline.warm_up import start_early
+
+_WRITING = ("blend", "cache", "convert", "curate", "embed", "tokenize")
 
 
 def _terminated(number: int, frame: FrameType | None) -> None:
@@ -19,6 +22,8 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
     try:
         try:
+            if sys.argv[1:2] and sys.argv[1] in _WRITING and "--help" not in sys.argv:
+                start_early()
             from dataprep_cli.app import application
 
             application(*sys.argv[1:2])(prog_name="dataprep")

@@ -204,9 +204,9 @@ def test_a_second_run_is_refused_and_workers_die_with_their_driver(case):
         second = cli(*case.arguments(1))
         assert second.returncode == 2
         assert "another dataprep run holds its lock" in second.stderr
-        (worker,) = psutil.Process(first.pid).children()
+        server, worker = psutil.Process(first.pid).children(recursive=True)
     finally:
         first.kill()
         first.wait()
     assert case.finish().status == "written"
-    assert survivors([worker]) == []
+    assert survivors([server, worker]) == []

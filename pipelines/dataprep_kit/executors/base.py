@@ -74,6 +74,10 @@ class Executor(ABC):
         """Abandon all submitted calls."""
         self._waiting.clear()
 
+    def preload(self, call: Call) -> None:
+        """Where workers can share memory, run `call` once for all that have yet to start."""
+        del call
+
     def warm(self, workers: int) -> None:
         """Start workers ahead of their first call."""
         del workers

@@ -1,16 +1,9 @@
-"""Worker processes on this machine.
-
-Workers are fresh interpreters. Forking is unsafe beside Arrow's and Rust's threads, and
-`multiprocessing`'s other ways run the caller's main module again.
-"""
+"""Worker processes on this machine."""
 
 from __future__ import annotations
 
 import os
-import signal
 import socket
-import subprocess
-import sys
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -21,42 +14,35 @@ from typing import Any
 from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.executors import worker
 from dataprep_kit.executors.base import Assignment, Call, Executor
+from dataprep_kit.executors.fork_server import LOADS_BEFORE_FORKING, ForkServer, take_server
 
 _ATTEMPTS = 3
-_START = f"import sys; sys.path[:] = sys.argv[3:]; import {worker.__name__} as w; w.main()"
 # While one call has the GPU, the other prepares its input or copies its results.
 _SLOTS_PER_GPU = 2
+
+
+@dataclass(frozen=True, eq=False)
+class _Process:
+    server: ForkServer
+    pid: int | None  # None if the server died first
 
 
 @dataclass(eq=False)
 class _Slot:
     """A thread of a worker, which runs one call at a time."""
 
-    process: subprocess.Popen[bytes]
+    process: _Process
     connection: Connection
     gpu: str | None
     assignment: Assignment | None = None
 
 
-def _start(gpu: str | None) -> list[_Slot]:
+def _start(server: ForkServer, gpu: str | None) -> list[_Slot]:
     pairs = [socket.socketpair() for _ in range(1 if gpu is None else _SLOTS_PER_GPU)]
-    theirs = [pair[1].fileno() for pair in pairs]
-    arguments = [",".join(map(str, theirs)), str(os.getpid()), *sys.path]
     device = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
-    # The mask is inherited, so Ctrl-C reaches the driver alone, even during start-up.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-    try:
-        process = subprocess.Popen(
-            [sys.executable, "-c", _START, *arguments],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=theirs,
-            env=worker.ALLOCATION | os.environ | worker.ONE_THREAD | device,
-        )
-    finally:
-        for pair in pairs:
-            pair[1].close()
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    process = _Process(server, server.fork([theirs for _, theirs in pairs], device))
+    for _, theirs in pairs:
+        theirs.close()
     return [_Slot(process, Connection(ours.detach()), gpu) for ours, _ in pairs]
 
 
@@ -70,6 +56,8 @@ class LocalProcesses(Executor):
 
     def __init__(self, workers: int, memory: int) -> None:
         super().__init__(workers, memory // workers)
+        self._server: ForkServer | None = None
+        self._wanted = 1  # workers that start with the first call
         self._slots: list[_Slot] = []
         self._gpus: list[str] = []
         self._devices: LocalProcesses | None = None  # its calls' tags are the slots that wait
@@ -88,12 +76,29 @@ class LocalProcesses(Executor):
 
     @property
     def started(self) -> int:
-        return max(1, self._running)
+        return max(self._wanted, self._running)
+
+    def _live_server(self) -> ForkServer:
+        if self._server and not self._server.is_alive:
+            self._server.close()
+            self._server = None
+        self._server = self._server or take_server()
+        return self._server
+
+    def preload(self, call: Call) -> None:
+        self._live_server().preload(call)
 
     def warm(self, workers: int) -> None:
+        self._wanted = max(self._wanted, min(workers, self.workers))
+        self._live_server()
+        if not LOADS_BEFORE_FORKING:  # or else the driver would wait here for the loading
+            self._fork(self._wanted)
+
+    def _fork(self, workers: int) -> None:
         while self._running < min(workers, self.workers):
             taken = {slot.gpu for slot in self._slots}
-            self._slots += _start(next((gpu for gpu in self._gpus if gpu not in taken), None))
+            gpu = next((gpu for gpu in self._gpus if gpu not in taken), None)
+            self._slots += _start(self._live_server(), gpu)
 
     def reserve(self, memory: int) -> None:
         total = self.memory * self.workers
@@ -127,8 +132,7 @@ class LocalProcesses(Executor):
     def _dispatch(self) -> None:
         while self._waiting:
             working = {slot.process for slot in self._slots if slot.assignment}
-            if len(working) == self._running:
-                self.warm(self._running + 1)
+            self._fork(max(self._wanted, len(working) + 1))
             idle = [slot for slot in self._slots if not slot.assignment]
             if not idle:
                 return
@@ -166,15 +170,12 @@ class LocalProcesses(Executor):
             with suppress(OSError):  # the worker that asked has died, or was stopped
                 assignment.tag.connection.send_bytes(value)
 
-    def _replace(self, process: subprocess.Popen[bytes]) -> None:
+    def _replace(self, process: _Process) -> None:
         lost = [slot.assignment for slot in self._slots if slot.process is process]
-        with suppress(subprocess.TimeoutExpired):  # to learn how it ended
-            process.wait(timeout=5)
-        self._stop({process})
+        (code,) = self._stop({process})
         for assignment in filter(None, lost):
             assignment.attempts += 1
             if assignment.attempts == _ATTEMPTS:
-                code = process.returncode
                 how = f"signal {-code}" if code < 0 else f"exit status {code}"
                 raise DataprepError(
                     f"a worker died {_ATTEMPTS} times on the same task ({how})",
@@ -183,13 +184,15 @@ class LocalProcesses(Executor):
             self._waiting.appendleft(assignment)
         self._dispatch()
 
-    def _stop(self, processes: set[subprocess.Popen[bytes]]) -> None:
-        for process in processes:
-            process.kill()
+    def _stop(self, processes: set[_Process]) -> list[int]:
+        """Returns their exit codes."""
+        codes = []
+        for server in {process.server for process in processes}:
+            codes += server.stop([each.pid for each in processes if each.server is server])
         for slot in [slot for slot in self._slots if slot.process in processes]:
-            slot.process.wait()
             slot.connection.close()
             self._slots.remove(slot)
+        return codes
 
     def cancel(self) -> None:
         super().cancel()
@@ -199,6 +202,9 @@ class LocalProcesses(Executor):
 
     def restart(self) -> None:
         self._stop({slot.process for slot in self._slots})
+        if self._server:
+            self._server.close()
+        self._server, self._wanted = None, 1
 
     def close(self) -> None:
         with self.on_close:

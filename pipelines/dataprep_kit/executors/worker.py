@@ -8,12 +8,12 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import cache
 from multiprocessing.connection import Connection
-from typing import TypeVar
+from typing import NoReturn, TypeVar
 
 from dataprep_kit.core import heap
 from dataprep_kit.core.errors import DataprepError, explaining_system_errors
@@ -39,10 +39,8 @@ class StartOver(Exception):
     """Raised by a call that finds the job's definition unsound. The driver makes a new one."""
 
 
-def main() -> None:
-    first, *others = (Connection(int(number)) for number in sys.argv[1].split(","))
-    die_with(int(sys.argv[2]))
-    prepare()
+def serve(connections: Sequence[Connection]) -> NoReturn:
+    first, *others = connections
     for connection in others:
         threading.Thread(target=_serve, args=(connection,), daemon=True).start()
     _serve(first)
@@ -56,7 +54,7 @@ def prepare() -> None:
     gc.freeze()
 
 
-def _serve(connection: Connection) -> None:
+def _serve(connection: Connection) -> NoReturn:
     PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
     _DRIVER.set(connection)
     try:
@@ -100,9 +98,9 @@ def answer(call: bytes) -> bytes:
     return pickle.dumps(outcome(pickle.loads(call)))
 
 
-def die_with(driver: int) -> None:
+def die_with(parent: int) -> None:
     def watch() -> None:
-        while os.getppid() == driver:
+        while os.getppid() == parent:
             time.sleep(0.2)
         os._exit(1)
 
@@ -110,7 +108,7 @@ def die_with(driver: int) -> None:
         import ctypes
 
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        if os.getppid() != driver:
+        if os.getppid() != parent:
             os._exit(1)
     else:
         threading.Thread(target=watch, daemon=True).start()

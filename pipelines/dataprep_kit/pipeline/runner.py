@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
-from functools import partial
 from typing import IO, TYPE_CHECKING, Any
 
 import msgspec
@@ -29,6 +28,7 @@ from dataprep_kit.pipeline.flags import stage_option
 from dataprep_kit.pipeline.request import Request
 from dataprep_kit.pipeline.same_options import check_same_options
 from dataprep_kit.pipeline.summing_up import summary_of
+from dataprep_kit.pipeline.warm_up import import_modules
 from dataprep_kit.stages.path_parameters import path_values
 
 if TYPE_CHECKING:
@@ -108,16 +108,13 @@ def _started(
 ) -> Iterator[tuple[Executor, JobMaker]]:
     """The workers, which warm up while the stages find their files."""
     from dataprep_kit.executors.choice import open_executor
-    from dataprep_kit.pipeline.warm_up import warm_up
 
     with closing(open_executor(request.resources)) as executor:
         executor.on_progress = request.progress.advance
+        preloads = (each.warm_up(executor.memory) for each in requirements)
+        for call in filter(None, [import_modules, *preloads]):
+            executor.preload(call)
         executor.warm(1 + sum(source.size for source in inputs.sources) // 2**22)
-        has_processes = request.resources.workers and executor.shares_a_machine
-        warm_ups = (each.warm_up(executor.memory) for each in requirements if has_processes)
-        if calls := list(filter(None, warm_ups)):
-            for _ in range(executor.started):
-                executor.submit(None, partial(warm_up, calls))
         with closing(_new_maker(request, inputs)) as maker:
             yield executor, maker
 
@@ -140,8 +137,6 @@ def _print(
 
         from dataprep_kit.pipeline.printing import Printing
 
-        while executor.busy:
-            executor.collect()
         summary = Printing(request, inputs, executor, stream).run(maker, options, workspace)
     for setup in maker.setups:
         setup.report(summary)
@@ -178,8 +173,6 @@ def _bring_up_to_date(
 
         from dataprep_kit.pipeline.build import Build
 
-        while executor.busy:
-            executor.collect()
         try:
             built = Build(request, options, inputs, output, executor).run(maker)
         except DataprepError as error:

@@ -1,9 +1,8 @@
-"""What a worker does while the driver sets the stages up, which may mean waiting for the Hub."""
+"""What is loaded for the workers while the driver starts up, and perhaps waits for the Hub."""
 
-from collections.abc import Callable, Sequence
 from importlib import import_module
 
-# Every task needs them, and the first would wait a tenth of a second for them.
+# Every task needs them.
 _MODULES = (
     "pyarrow.compute",
     "numpy.ma",
@@ -12,9 +11,13 @@ _MODULES = (
 )
 
 
-def warm_up(calls: Sequence[Callable[[], object]]) -> None:
-    """`calls` are those of the stages."""
-    for call in calls:
-        call()
+def import_modules() -> None:
     for module in _MODULES:
         import_module(module)
+
+
+def start_early() -> None:
+    """For a program that is likely to run a pipeline, but has yet to read its arguments."""
+    from dataprep_kit.executors.fork_server import start_spare
+
+    start_spare().preload(import_modules)

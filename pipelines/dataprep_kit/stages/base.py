@@ -29,7 +29,7 @@ class Requirements:
     largest_partition: int | None = None  # in bytes, for a stage that is slow for each byte
     # The stage fills something outside the output, so no checkpoint can stand in for it.
     always_runs: bool = False
-    # Given one worker's memory, returns a call that each runs while the driver sets the stages up.
+    # Given one worker's memory, returns a call for `Executor.preload`.
     warm_up: Callable[[int], Callable[[], None] | None] = lambda memory: None
 
 

@@ -48,8 +48,15 @@ class EngineChooser:
             passed_over.append(f"{name} {verdict}")
         return reference("; ".join(passed_over) or "no fast engine is exact for this tokenizer")
 
-    def trusts(self, name: str) -> bool:
-        return self._verdicts.get(self._key(name)) == PASSED
+    def likely(self, candidates: Candidates, size: int) -> str | None:
+        """The fast engine that `choose` will load first."""
+        for name in worth_loading(candidates, size):
+            if FAST_ENGINES[name].version() and self._verdicts.get(self._key(name)) in (
+                None,
+                PASSED,
+            ):
+                return name
+        return None
 
     def distrust(self, name: str, reason: str) -> None:
         self._verdicts.put(self._key(name), reason)

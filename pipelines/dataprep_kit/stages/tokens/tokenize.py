@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -92,16 +91,13 @@ class Tokenize(ReadsText):
     def requirements(self, sources: Sequence[Source]) -> Requirements:
         return Requirements(warm_up=partial(self._warm_up, sources))
 
-    def _warm_up(self, sources: Sequence[Source], memory: int) -> Callable[[], None] | None:
+    def _warm_up(self, sources: Sequence[Source], memory: int) -> Callable[[], None]:
         from dataprep_kit.formats.reading.tasks import decoded_size
         from dataprep_kit.models.tokens.preload import preload
 
-        if os.path.exists(self.tokenizer):
-            return None
         size = 0 if self.engine == "reference" else sum(map(decoded_size, sources))
-        return partial(
-            preload, self.tokenizer, self.revision, self.parse_special_tokens, size, memory
-        )
+        parses = self.parse_special_tokens or bool(self.follows)
+        return partial(preload, self.tokenizer, self.revision, parses, size, memory)
 
     def stage_setup(self, run: Run) -> Setup:
         from dataprep_kit.stages.tokens.tokenize_setup import TokenizeSetup

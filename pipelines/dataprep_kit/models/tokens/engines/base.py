@@ -39,6 +39,7 @@ class FastEngine(Engine):
     extra: ClassVar[str | None] = None  # the one that installs it
     # In bytes. The reference is done with less before this engine has loaded.
     smallest_input: ClassVar[int] = 20_000
+    survives_a_fork: ClassVar[bool] = False  # a library's pool of threads would not
 
     def __init__(self, definition: Definition, reference: Reference) -> None:
         self.reference = reference

@@ -22,7 +22,7 @@ class Compiled(FastEngine):
     name = "compiled"
     package = "numba"
     extra = "fast"
-    reads_arrow = True
+    reads_arrow = survives_a_fork = True
     bytes_per_character = 50
     smallest_input = 4 * MB  # its first use on a machine takes seconds to compile
 
