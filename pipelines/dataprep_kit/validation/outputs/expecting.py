@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import re
 from contextlib import suppress
+from itertools import islice
 from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
     from dataprep_kit.validation.options import VerifyOptions
 
 _MOST_EXPANSION = 50_000  # past what any codec that dataprep writes can reach
+_SINGLE_CHARACTER_KEY = re.compile(r'[{,]\s*"(?:[^"\\]|\\u....|\\.)"\s*:')
 
 
 def expected_of(folder: str, manifest: Manifest, options: VerifyOptions) -> Expected:
@@ -109,7 +112,9 @@ def _keeps_every_byte(definition: _Definition) -> bool:
         return False
     if definition.normalizer and definition.normalizer.type != "NFC":
         return False
-    return sum(len(token) == 1 for token in msgspec.json.decode(definition.model.vocab)) >= 256
+    # They come first, and decoding the whole vocabulary would be a tenth of verify's start-up.
+    singles = _SINGLE_CHARACTER_KEY.finditer(str(definition.model.vocab, "utf-8", "replace"))
+    return len(list(islice(singles, 256))) == 256
 
 
 def _repeats(
