@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from dataprep_kit.core.lazy import np, pa
+from dataprep_kit.core.lazy import np, pa, pc
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -59,12 +59,13 @@ class Ids(NamedTuple):
 
     def framed(self, prefix: Sequence[int], suffix: Sequence[int], dtype: str) -> Ids:
         """With `prefix` before and `suffix` after every document."""
+        values = self.values.astype(dtype, copy=False)
+        # As strings of bytes, Arrow joins them with one copy for each document.
+        held = [None, pa.py_buffer(self.offsets * values.itemsize), pa.py_buffer(values)]
+        texts = pa.Array.from_buffers(pa.large_binary(), len(self.offsets) - 1, held)
+        before, after, between = (
+            pa.scalar(np.array(ids, dtype).tobytes(), texts.type) for ids in (prefix, suffix, ())
+        )
+        data = pc.binary_join_element_wise(before, texts, after, between).buffers()[2]
         offsets = self.offsets + (len(prefix) + len(suffix)) * np.arange(len(self.offsets))
-        values = np.empty(offsets[-1], dtype)
-        is_text = np.ones(len(values), bool)
-        for starts, tokens in ((offsets[:-1], prefix), (offsets[1:] - len(suffix), suffix)):
-            for position, token in enumerate(tokens):
-                values[starts + position] = token
-                is_text[starts + position] = False
-        values[is_text] = self.values.astype(dtype, copy=False)
-        return Ids(values, offsets)
+        return Ids(np.frombuffer(data or b"", dtype, offsets[-1]), offsets)

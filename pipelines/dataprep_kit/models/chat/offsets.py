@@ -107,7 +107,7 @@ class Offsets:
         definition = self._loaded.definition
         if "trim_offsets" not in str(definition.settings.get("post_processor")):
             return self._loaded.reference.tokenizer
-        return Tokenizer.from_str(definition.to_json(post_processor=None))
+        return Tokenizer.from_buffer(definition.to_json(post_processor=None))
 
 
 def _overlapping(

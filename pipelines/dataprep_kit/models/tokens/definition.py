@@ -80,7 +80,7 @@ class Definition:
         special = any(t["content"] == token and t.get("special") for t in self.added_tokens)
         return _UNMATCHABLE + token if self.hides_special_tokens and special else token
 
-    def to_json(self, **changes: Any) -> str:
+    def to_json(self, **changes: Any) -> bytes:
         settings, model = self.settings | changes, dict[str, Any](self.model)
         if self.hides_special_tokens:
             hidden = {t["content"]: self.spelling(t["content"]) for t in self.added_tokens}
@@ -93,7 +93,7 @@ class Definition:
             model["vocab"] = self._vocabulary(hidden)
             if (unknown := self.model_setting("unk_token")) in hidden:
                 model["unk_token"] = hidden[unknown]
-        return msgspec.json.encode(settings | {"model": model}).decode()
+        return msgspec.json.encode(settings | {"model": model})
 
     def _vocabulary(self, renames: dict[str, str]) -> Any:
         if self.model_type != "Unigram":

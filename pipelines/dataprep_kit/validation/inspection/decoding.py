@@ -26,7 +26,7 @@ class Decoder:
 
         self.name = name
         try:
-            self._tokenizer = Tokenizer.from_str(Definition.parse(definition, True).to_json())
+            self._tokenizer = Tokenizer.from_buffer(Definition.parse(definition, True).to_json())
         except Exception as error:  # `tokenizers` raises no narrower type
             cause = f"is not a tokenizer that `tokenizers` can load ({error!s:.200})"
             raise DataprepError(cause, "Give its tokenizer.json.", SourceLocation(name)) from None

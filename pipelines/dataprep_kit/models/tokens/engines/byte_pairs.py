@@ -36,7 +36,7 @@ class Fastokens(FastEngine):
         changes: dict[str, Any] = {"post_processor": None, "decoder": None}
         if _isolates_digits(definition):
             changes |= self._digits_as_added_tokens(definition)
-        self._tokenizer = Tokenizer.from_json_str(definition.to_json(**changes))
+        self._tokenizer = Tokenizer.from_json_str(definition.to_json(**changes).decode())
 
     def _digits_as_added_tokens(self, definition: Definition) -> dict[str, Any]:
         """With a Digits step, as SmolLM and StarCoder have, fastokens is ten times slower.

@@ -27,18 +27,17 @@ class Reference(Engine):
     def tokenizer(self) -> Any:
         from tokenizers import Tokenizer
 
-        tokenizer = Tokenizer.from_str(self._definition.to_json())
+        tokenizer = Tokenizer.from_buffer(self._definition.to_json())
         tokenizer.encode_special_tokens = not self._definition.parse_special_tokens
         heap.trim()  # loading a large vocabulary leaves a hundred megabytes free
         return tokenizer
 
     def id_count(self) -> int:
         """One more than the largest id."""
-        count, spell = self.tokenizer.get_vocab_size(False), self.tokenizer.model.id_to_token
-        # Ids seldom have gaps, and making sure of that is faster than listing them.
-        if self._definition.model_type == "Unigram" or None not in map(spell, range(count)):
-            return int(max(count - 1, *self.tokenizer.get_added_tokens_decoder(), 0) + 1)
-        return int(max(self.tokenizer.get_vocab().values()) + 1)
+        largest = self.tokenizer.get_vocab_size(False) - 1
+        if self._definition.model_type != "Unigram":  # its ids may have gaps
+            largest = max(self._definition.model_setting("vocab").values(), default=0)
+        return int(max(largest, *self.tokenizer.get_added_tokens_decoder(), 0) + 1)
 
     def encode(self, texts: list[str]) -> Ids:
         values, lengths = array("I"), []

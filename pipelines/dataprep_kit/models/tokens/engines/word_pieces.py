@@ -20,7 +20,7 @@ class Nanotoken(FastEngine):
         from nanotoken import WordPieceTokenizer
 
         super().__init__(definition, reference)
-        plain = definition.to_json(post_processor=None, decoder=None)
+        plain = definition.to_json(post_processor=None, decoder=None).decode()
         self._tokenizer = WordPieceTokenizer.from_json(plain)
 
     def encode_trusted(self, texts: list[str]) -> Ids:

@@ -18,8 +18,8 @@ from dataprep_kit.models.tokens.engines.compiled.shape import Shape
 from dataprep_kit.models.tokens.engines.compiled.strings import padded_buffers, zeros
 from dataprep_kit.models.tokens.engines.compiled.vocabulary import tables_of
 
-_SLOTS = 1 << 19  # of 32 bytes
-_OVERFLOW = 1 << 21  # of 4 bytes
+_SLOTS = 1 << 20  # of 32 bytes
+_OVERFLOW = 1 << 22  # of 4 bytes
 
 
 class Encoder:

@@ -118,8 +118,9 @@ def _cutting_at(tokens: dict[str, int]) -> Step | None:
     if all(kind == c.PASSED_OVER for kind in tokens.values()):
         return None
     trie = trie_of(pa.array(list(tokens), pa.large_string()), list(tokens.values()))
-    starts = np.zeros(256, np.uint8)
-    starts[[token.encode()[0] for token in tokens if token]] = 1
+    starts = np.zeros((256, 256), np.uint8)
+    for token in filter(None, tokens):
+        starts[tuple(token.encode()[:2])] = 1  # a whole row, for a token of one byte
 
     def cut(segments: Segments) -> Segments:
         given = buffers(segments.texts)

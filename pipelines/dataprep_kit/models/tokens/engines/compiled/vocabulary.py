@@ -159,4 +159,4 @@ def _joinable(left: pa.Array, right: pa.Array, shape: Shape) -> Array:
     table[:, 0x80:0xC0] = 1  # within a character
     if shape.splits_at_spaces:
         table[:, ord(" ")] = 0
-    return table.ravel()
+    return table.T.ravel()  # by two bytes as a little-endian number

@@ -73,9 +73,9 @@ def recall_short(slots: Int64s, pair: int, low: int, high: int, out: Int32s, fir
     """Copy a word's ids if they are in its slot, with no branch. Returns how many, or 0."""
     slot = pair + 4 * ((slots[pair] ^ low | slots[pair + 1] ^ high) != 0)
     wrong = slots[slot] ^ low | slots[slot + 1] ^ high | slots[slot + 3] >> 63
+    count: int = slots[slot + 2] >> 56 & -(wrong == 0)
     store_eight(out, first, slots[slot + 2] & _BELOW_TOP_BYTE)
     store_eight(out, first + 2, slots[slot + 3])
-    count: int = slots[slot + 2] >> 56 & -(wrong == 0)
     return count
 
 

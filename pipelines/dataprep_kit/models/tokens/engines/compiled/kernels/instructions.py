@@ -8,7 +8,13 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
-from dataprep_kit.models.tokens.engines.compiled.constants import COPIED, LANE_STEP, WINDOW
+from dataprep_kit.models.tokens.engines.compiled.constants import (
+    BUCKET,
+    COPIED,
+    LANE_STEP,
+    LIMIT,
+    WINDOW,
+)
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
@@ -33,6 +39,11 @@ def _load(builder: Any, array: Any, at: Any, kind: Any) -> Any:
 
 def _store(builder: Any, array: Any, at: Any, value: Any) -> None:
     builder.store(value, _address(builder, array, at, value.type), align=1)
+
+
+def _repeated(builder: Any, value: Any, vector: Any) -> Any:
+    first = builder.insert_element(vector(None), builder.trunc(value, vector.element), _INT32(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT32, vector.count)(None))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
@@ -90,16 +101,27 @@ def _least(context: Any, array: Any, at: Any) -> Any:
     return _instruction(numba.int64, generate, array, numba.int64)
 
 
+def _least_difference(context: Any, table: Any, at: Any, key: Any) -> Any:
+    def generate(builder: Any, table: Any, at: Any, key: Any) -> Any:
+        kind = ir.VectorType(_INT64, BUCKET)
+        differences = builder.xor(_load(builder, table, at, kind), _repeated(builder, key, kind))
+        capped = _call(
+            builder, f"llvm.smin.v{BUCKET}i64", kind, differences, kind([LIMIT] * BUCKET)
+        )
+        narrow = builder.trunc(capped, ir.VectorType(_INT32, BUCKET))
+        least = _call(builder, f"llvm.vector.reduce.smin.v{BUCKET}i32", _INT32, narrow)
+        return builder.zext(least, _INT64)
+
+    return _instruction(numba.int64, generate, table, numba.int64, numba.int64)
+
+
 def _bytes_between(context: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     def generate(builder: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
         kind = ir.VectorType(_BYTE, WINDOW)
-
-        def repeated(value: Any) -> Any:
-            first = builder.insert_element(kind(None), builder.trunc(value, _BYTE), _INT32(0))
-            return builder.shuffle_vector(first, first, ir.VectorType(_INT32, WINDOW)(None))
-
-        above = builder.sub(_load(builder, data, at, kind), repeated(low))
-        within = builder.icmp_unsigned("<=", above, repeated(builder.sub(high, low)))
+        above = builder.sub(_load(builder, data, at, kind), _repeated(builder, low, kind))
+        within = builder.icmp_unsigned(
+            "<=", above, _repeated(builder, builder.sub(high, low), kind)
+        )
         return builder.bitcast(within, _INT64)
 
     return _instruction(numba.int64, generate, data, *[numba.int64] * 3)
@@ -117,6 +139,8 @@ mix: Callable[[int], int] = intrinsic(_mix)
 lowest_bit: Callable[[int], int] = intrinsic(_lowest_bit)
 # The least of LANE_STEP int32s, from an item on.
 least: Callable[[Any, int], int] = intrinsic(_least)
+# The least xor of a key with the BUCKET int64s from an item on, or LIMIT if that is less.
+least_difference: Callable[[Any, int, int], int] = intrinsic(_least_difference)
 # A bit for each of WINDOW bytes from an item on: whether it is from `low` to `high`.
 bytes_between: Callable[[Any, int, int, int], int] = intrinsic(_bytes_between)
 # As an int64. Arithmetic on unsigned numbers alone would stay unsigned, and later become a float.

@@ -8,20 +8,20 @@ from dataprep_kit.models.tokens.engines.compiled.constants import (
     LIMIT,
     PASSED_OVER,
     TEXT,
+    WINDOW,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     Bytes,
     Int32s,
     Int64s,
+    inlined,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
-    load_eight,
-    store_eight,
+    bytes_between,
+    lowest_bit,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.tables import look_up
 from dataprep_kit.models.tokens.engines.compiled.kernels.utf8 import decode
-
-_NOT_ASCII = 0x8080808080808080 - (1 << 64)
 
 
 def cut_at_tokens(
@@ -38,7 +38,8 @@ def cut_at_tokens(
 ) -> int:
     """Make each added token a segment of its own: the leftmost first, and there the longest.
 
-    `firsts` gets the number of each old segment's first new one. Returns how many there are.
+    `starts_a_token` has an item for each two bytes. `firsts` gets the number of each old segment's
+    first new one. Returns how many there are.
     """
     made = 0
     for segment in range(count):
@@ -46,7 +47,7 @@ def cut_at_tokens(
         start, end = offsets[segment], offsets[segment + 1]
         at = start if kinds[segment] == TEXT else end
         while at < end:
-            if not starts_a_token[data[at]]:
+            if not starts_a_token[data[at] << 8 | data[min(at + 1, end - 1)]]:
                 at += 1
                 continue
             node, token, after = 0, -1, at + 1
@@ -75,13 +76,15 @@ def find_new_characters(data: Bytes, start: int, end: int, seen: Bytes, found: I
     """List the code points past ASCII that are not `seen`, and mark them. Returns how many."""
     count, at = 0, start
     while at < end:
-        if at + 8 <= end and not load_eight(data, at) & _NOT_ASCII:
-            at += 8
-            continue
-        point, at = decode(data, at)
-        if point >= 0x80 and not seen[point]:
-            seen[point], found[count] = 1, point
-            count += 1
+        is_whole = at + WINDOW <= end
+        leads = bytes_between(data, at, 0xC0, 0xFF) if is_whole else int(data[at] >= 0xC0)
+        while leads:
+            point, _ = decode(data, at + lowest_bit(leads))
+            leads &= leads - 1
+            if not seen[point]:
+                seen[point], found[count] = 1, point
+                count += 1
+        at += WINDOW if is_whole else 1
     return count
 
 
@@ -104,24 +107,29 @@ def replace_characters(
     size = 0
     for segment in range(count):
         new_offsets[segment] = size
-        at, end = offsets[segment], offsets[segment + 1]
+        copied, at, end = offsets[segment], offsets[segment], offsets[segment + 1]
         while at < end:
-            if keeps_ascii and at + 8 <= end and not load_eight(data, at) & _NOT_ASCII:
-                store_eight(new_data, size, load_eight(data, at))
-                at, size = at + 8, size + 8
+            if keeps_ascii and data[at] < 0x80 and at + WINDOW <= end:
+                not_ascii = bytes_between(data, at, 0x80, 0xFF)
+                at += lowest_bit(not_ascii) if not_ascii else WINDOW
                 continue
             point, after = decode(data, at)
             change = changes[point]
             if change == DEPENDS_ON_NEIGHBOURS:
                 unfinished[segment] = 1
                 break
-            source, first, last = data, at, after
             if change != KEPT:
-                source = replacements
+                size = _append(data, copied, at, new_data, size)
                 first, last = replacement_offsets[change], replacement_offsets[change + 1]
-            while first < last:
-                new_data[size] = source[first]
-                first, size = first + 1, size + 1
+                size, copied = _append(replacements, first, last, new_data, size), after
             at = after
+        size = _append(data, copied, at, new_data, size)
     new_offsets[count] = size
     return size
+
+
+@inlined
+def _append(source: Bytes, start: int, end: int, target: Bytes, size: int) -> int:
+    for at in range(end - start):
+        target[size + at] = source[start + at]
+    return size + end - start

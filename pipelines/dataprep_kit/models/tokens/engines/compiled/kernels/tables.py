@@ -13,6 +13,7 @@ from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import (
     inlined,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
+    least_difference,
     mix,
     prefetch,
 )
@@ -29,9 +30,7 @@ def look_up(table: Int64s, left: int, right: int) -> int:
     key = _key(left, right)
     offset = mix(key) & table[0]
     while True:
-        value = LIMIT
-        for entry in range(BUCKET):  # only a match leaves no bit of the key
-            value = min(value, table[BUCKET + offset + entry] ^ key)
+        value = least_difference(table, BUCKET + offset, key)  # only a match has no bit of the key
         if min(value - LIMIT + 1, table[2 * BUCKET + offset - 1]) <= 0:  # found, or not full
             return value
         offset = offset + BUCKET & table[0]

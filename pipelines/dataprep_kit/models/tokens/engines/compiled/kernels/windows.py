@@ -12,7 +12,10 @@ from dataprep_kit.models.tokens.engines.compiled.constants import (
     WINDOW,
 )
 from dataprep_kit.models.tokens.engines.compiled.kernels.compiling import Bytes, inlined
-from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import bytes_between
+from dataprep_kit.models.tokens.engines.compiled.kernels.instructions import (
+    bytes_between,
+    load_eight,
+)
 
 _TAB, _LF, _CR, _BLANK, _APOSTROPHE, _SLASH, _ZERO, _NINE = b"\t\n\r '/09"
 _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z = b"AZaz"
@@ -21,12 +24,12 @@ _UPPER_A, _UPPER_Z, _LOWER_A, _LOWER_Z = b"AZaz"
 @inlined
 def word_ends(splitter: int, data: Bytes, at: int, end: int, table: Bytes) -> int:
     """The ends of the first words from `at`, where one starts. 0 if `next_word` must decide."""
-    unknown = -1 << min(end - at, WINDOW - 1)
+    length = min(end - at, WINDOW - 1)
     if splitter == UNMERGEABLE:
-        ends = 0
-        for bit in range(1, WINDOW):
-            ends |= (table[data[at + bit - 1] << 8 | data[at + bit]] == 0) << bit
-        return ends & ~unknown
+        joined = 0
+        for last in range(at + length - 2, at - 1, -1):
+            joined = 2 * joined + table[load_eight(data, last) & 0xFFFF]
+        return (~joined << 1) & ~(-1 << length) | (at + length == end) << length
     if splitter not in (GPT2, LLAMA3, QWEN, O200K):
         return 0
 
@@ -35,7 +38,7 @@ def word_ends(splitter: int, data: Bytes, at: int, end: int, table: Bytes) -> in
     letters, digits = upper | lower, bytes_between(data, at, _ZERO, _NINE)
     blanks, newlines = _each(data, at, _BLANK), _each(data, at, _LF) | _each(data, at, _CR)
     not_ascii = bytes_between(data, at, 0x80, 0xFF)
-    unknown |= not_ascii | _each(data, at, _APOSTROPHE) & (letters | not_ascii) >> 1
+    unknown = -1 << length | not_ascii | _each(data, at, _APOSTROPHE) & (letters | not_ascii) >> 1
     if splitter == O200K:  # punctuation takes the slashes after its newlines along
         unknown |= _each(data, at, _SLASH) & newlines << 1
     unknown |= -unknown  # and all that follows the first

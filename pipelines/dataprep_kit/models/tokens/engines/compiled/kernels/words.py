@@ -41,7 +41,7 @@ def next_word(splitter: int, data: Bytes, at: int, end: int, table: Bytes) -> tu
         return at, _gpt2(data, at, end, table)
     if splitter == UNMERGEABLE:
         after = at + 1
-        while after < end and table[data[after - 1] << 8 | data[after]]:
+        while after < end and table[data[after] << 8 | data[after - 1]]:
             after += 1
         return at, after
     if splitter == LLAMA3 or splitter == QWEN:  # noqa: SIM109 (numba's `in` is slower)
