@@ -14,11 +14,32 @@ from dataprep_kit.storage.locks import file_lock
 
 _SECOND = 10**9
 
+_CAN_ADVISE = hasattr(os, "posix_fadvise")
+_WORTH_STARTING = 1 << 22
+
 
 def user_cache(name: str) -> str:
     """The path of a folder in the user's cache, for files that can be made again."""
     cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     return os.path.join(os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep"), name)
+
+
+class _WrittenAhead:
+    """Has the disk start on large writes at once, which leaves less for `fsync` to wait for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._started = 0
+
+    def write(self, data: bytes | memoryview) -> int:
+        written, end = self._file.write(data), self._file.tell()
+        if end - self._started >= _WORTH_STARTING:
+            # Linux starts to write these pages, and keeps them, since they are not clean yet.
+            os.posix_fadvise(
+                self._file.fileno(), self._started, end - self._started, os.POSIX_FADV_DONTNEED
+            )
+            self._started = end
+        return written
 
 
 def _describe(path: str, status: os.stat_result) -> FileInfo:
@@ -73,7 +94,7 @@ class LocalStore(WritableStore):
         temporary = os.path.join(scratch, f"{os.getpid()}-{os.urandom(8).hex()}.tmp")
         try:
             with open(temporary, "xb") as file:
-                sink = Sink(file, path)
+                sink = Sink(_WrittenAhead(file) if durable and _CAN_ADVISE else file, path)
                 yield sink
                 if durable:
                     file.flush()
