@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from dataprep_kit.core.units import parse_size
+from dataprep_kit.executors import fork_server
 from dataprep_kit.executors.choice import open_executor
 from dataprep_kit.executors.resources import Resources
 from dataprep_kit.executors.worker import pass_on
@@ -113,3 +114,49 @@ def test_ordered_keeps_the_order_and_reads_few_calls_ahead(workers):
         assert next(results) is None
         assert len(issued) <= 8
         assert list(results) == list(map(str, range(100)))
+
+
+def _set(name, value):
+    return partial(exec, f"import os; os.environ[{name!r}] = {value}", {})
+
+
+@pytest.mark.skipif(not fork_server.LOADS_BEFORE_FORKING, reason="each worker loads for itself")
+def test_what_is_preloaded_runs_once_for_all_workers_until_a_restart():
+    ask = partial(eval, "(os := __import__('os')).getpid(), os.getenv('LOADED_BY')", {})
+    with local(2) as executor:
+        executor.preload(_set("LOADED_BY", "str(os.getpid())"))
+        executor.warm(2)
+        (first, loader), (second, same) = executor.gather([ask] * executor.started)
+        assert loader == same and len({first, second, int(loader), os.getpid()}) == 4
+        executor.restart()
+        assert executor.gather([ask])[0][1] is None
+    assert not any(map(psutil.pid_exists, (first, second, int(loader))))
+
+
+def test_work_goes_on_if_the_fork_server_dies():
+    with local(2) as executor:
+        executor.preload(partial(os._exit, 7))
+        (server,) = executor.gather([os.getppid])
+        executor.submit("slow", partial(time.sleep, 0.3))
+        os.kill(server, 9)
+        assert executor.collect() == ("slow", None)
+        assert server not in executor.gather([os.getppid] * 2)
+
+
+@pytest.mark.parametrize(
+    ("call", "said"), [(partial(os._exit, 7), "exit status 7"), (os.abort, "signal 6")]
+)
+def test_a_worker_that_keeps_dying_is_reported_with_the_cause(call, said):
+    with local(1) as executor:
+        assert f"died 3 times on the same task ({said})" in refusal(
+            executor.gather, [call], exit_code=2
+        )
+
+
+@pytest.mark.parametrize("changed", [False, True])
+def test_a_spare_server_is_used_unless_the_environment_has_changed(monkeypatch, changed):
+    fork_server.start_spare().preload(_set("SPARE", "'yes'"))
+    if changed:
+        monkeypatch.setenv("SPARE", "changed")
+    with local(1) as executor:
+        assert executor.gather([partial(os.getenv, "SPARE")]) == ["changed" if changed else "yes"]

@@ -67,6 +67,7 @@ class Parsed:
     member: Member | None = None  # what these rows are in, if not simply in the file
     # A column of the rows, which are dicts, that is then given the path that `--file-column` gives.
     path_column: str | None = None
+    validated: bool = False  # the table's text is known to be UTF-8
 
     @classmethod
     def of_table(cls, table: pa.Table) -> Parsed:
@@ -116,6 +117,10 @@ class Reader(ABC):
 
     @abstractmethod
     def parse(self, partition: RawPartition) -> Iterator[Parsed]: ...
+
+    def parse_for_arrow(self, partition: RawPartition) -> Iterator[Parsed]:
+        """As `parse`, for a caller that will make tables anyway, and may get them sooner."""
+        return self.parse(partition)
 
     def count_lines(self, partition: RawPartition) -> int:
         """The sum of the extents that `parse` gives. Override it if it can be had for less."""

@@ -171,7 +171,8 @@ class _PartitionRun:
     label: str
 
     def run(self) -> Checkpoint:
-        job, reader = self.job, PartitionReader(self.partition, self.job.reading)
+        job = self.job
+        reader = PartitionReader(self.partition, job.reading, for_arrow=True)
         with ExitStack() as stack:
             written = stack.enter_context(self._new(self._key(self.context.schema), reader.tallies))
             outputs, copy = [written], None

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
-from dataprep_kit.formats.base import InputFile, Parsed, RawPartition, Reader, Span
+from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, RawPartition, Reader, Span
 from dataprep_kit.formats.json.array import JsonArrayReader, reader_for
+from dataprep_kit.formats.json.flat import flat_table
 from dataprep_kit.formats.json.one_object import (
     TOO_LARGE,
     OnlyRecord,
@@ -43,6 +45,13 @@ class JsonlReader(LineReader):
 
     def parse(self, partition: RawPartition) -> Iterator[Parsed]:
         return reconsidered(partition, super().parse, self.settings)
+
+    def parse_for_arrow(self, partition: RawPartition) -> Iterator[Parsed]:
+        table = None if partition.context else flat_table(partition.data, self.settings)
+        if table is None:
+            return self.parse(partition)
+        parts = (table.slice(start, BATCH_ROWS) for start in range(0, len(table), BATCH_ROWS))
+        return (replace(Parsed.of_table(part), validated=True) for part in parts)
 
     def count_lines(self, partition: RawPartition) -> int:
         if isinstance(partition.context, OnlyRecord):

@@ -46,6 +46,7 @@ class Batch:
     rows: list[dict[str, Any]] | pa.Table
     origins: Origins
     rejected: list[Rejection]
+    validated: bool = False  # as in `Parsed`
 
     def __len__(self) -> int:
         return len(self.origins)
@@ -64,8 +65,10 @@ class Batch:
 class PartitionReader:
     """Iterates over a partition's batches. `tallies` and `files` fill in along the way."""
 
-    def __init__(self, partition: Partition, settings: ReadSettings) -> None:
-        self._partition = partition
+    def __init__(
+        self, partition: Partition, settings: ReadSettings, for_arrow: bool = False
+    ) -> None:
+        self._parse = partition.parse_for_arrow if for_arrow else partition.parse
         self._settings = settings
         self.tallies = [Tally(digest) for digest in partition.digests]
         self.dropped: Counter[str] = Counter()
@@ -75,7 +78,7 @@ class PartitionReader:
         held: list[tuple[int, Parsed]] = []
         size = rows = 0
         try:
-            for number, unit, parsed in self._partition.parse(self._settings):
+            for number, unit, parsed in self._parse(self._settings):
                 full = size >= 2 * self._settings.partition_size or rows >= BATCH_ROWS
                 if held and (full or not _alike(held[-1][1], parsed)):
                     yield _joined(held)
@@ -132,5 +135,6 @@ def _joined(held: list[tuple[int, Parsed]]) -> Batch:
     lines = chain.from_iterable(map(base.__add__, parsed.lines) for base, parsed in held)
     origins = np.fromiter(lines, np.int64)
     rejected = [f._replace(line=base + f.line) for base, parsed in held for f in parsed.rejected]
+    validated = all(parsed.validated for _, parsed in held)
     held.clear()
-    return Batch(rows, origins, rejected)
+    return Batch(rows, origins, rejected, validated)

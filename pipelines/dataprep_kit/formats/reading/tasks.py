@@ -95,13 +95,19 @@ class Partition(ABC):
     def parse(self, settings: ReadSettings) -> Iterator[tuple[int, str, Parsed]]:
         """Each `Parsed`, after its source's number and what that format calls a position."""
 
+    def parse_for_arrow(self, settings: ReadSettings) -> Iterator[tuple[int, str, Parsed]]:
+        """See `Reader.parse_for_arrow`."""
+        return self.parse(settings)
+
     def by_file(self) -> list[Partition]:
         """One partition for each of its files."""
         return [self]
 
 
 @dataclass(frozen=True)
-class _FilePart(Partition):
+class FilePart(Partition):
+    """A part of one file."""
+
     reader: Reader
     raw: RawPartition
 
@@ -115,6 +121,10 @@ class _FilePart(Partition):
 
     def parse(self, settings: ReadSettings) -> Iterator[tuple[int, str, Parsed]]:
         for parsed in _parse(self.sources[0], self.reader, [self.raw], self.lines_before):
+            yield 0, self.reader.unit, parsed
+
+    def parse_for_arrow(self, settings: ReadSettings) -> Iterator[tuple[int, str, Parsed]]:
+        for parsed in _parse(self.sources[0], self.reader, [self.raw], self.lines_before, True):
             yield 0, self.reader.unit, parsed
 
 
@@ -165,9 +175,14 @@ class _MediaFiles(Partition):
 
 
 def _parse(
-    source: Source, reader: Reader, raws: Iterable[RawPartition], lines_before: int | None
+    source: Source,
+    reader: Reader,
+    raws: Iterable[RawPartition],
+    lines_before: int | None,
+    for_arrow: bool = False,
 ) -> Iterator[Parsed]:
-    results = (parsed for raw in raws for parsed in reader.parse(raw))
+    parse = reader.parse_for_arrow if for_arrow else reader.parse
+    results = (parsed for raw in raws for parsed in parse(raw))
     lines = 0
     while True:
         with naming(source, reader.unit, lines):
@@ -318,7 +333,7 @@ def _parts(
     lines = task.lines_before if reader.settings.line_column else None
     for number, part in enumerate(reader.cut(file, task.span)):
         reached = max(counted, position())
-        yield _FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
+        yield FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
         counted = reached
         if lines is not None:
             lines += reader.count_lines(part)

@@ -55,7 +55,7 @@ def typed_rows(batch: Batch, drop_counts: DropCounts, settings: ReadSettings) ->
     if isinstance(batch.rows, list):
         rows = _from_records(batch.rows, batch.origins, drop_counts, settings)
     else:
-        rows = _from_table(Rows(batch.rows, batch.origins, drop_counts), settings)
+        rows = _from_table(Rows(batch.rows, batch.origins, drop_counts), settings, batch.validated)
     # Files without captions must not give a batch another schema.
     for name in (FILE, TEXT) if settings.reads_media else ():
         if name in rows.table.column_names and rows.table[name].type == pa.null():
@@ -94,7 +94,7 @@ def _from_records(
     return Rows(pa.table(columns), origins, drop_counts, borrowed, parsed_text)
 
 
-def _from_table(rows: Rows, settings: ReadSettings) -> Rows:
+def _from_table(rows: Rows, settings: ReadSettings, validated: bool) -> Rows:
     table = rows.table
     if not len(table):
         return rows.with_table(pa.table({name: pa.nulls(0) for name in settings.columns}))
@@ -109,7 +109,7 @@ def _from_table(rows: Rows, settings: ReadSettings) -> Rows:
         rows = rows.with_column(name, pa.nulls(len(table)) if column is None else column)
     rows = rows.with_table(rows.table.replace_schema_metadata(table.schema.metadata))
     _check_shape(rows, settings)
-    for name in rows.table.column_names:
+    for name in () if validated else rows.table.column_names:
         rows = _with_valid_text(rows, name, settings)
     rows = conform(rows, plain_schema(rows.table.schema))
     name = settings.text_column or ""
