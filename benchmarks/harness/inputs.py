@@ -74,6 +74,15 @@ def gzipped(source: Path, folder: Path) -> Path:
     return path
 
 
+def in_zstd_frames(source: Path, folder: Path) -> Path:
+    """A frame for each 8 MiB, as `pzstd` writes."""
+    path = folder / f"frames-{source.name}.zst"
+    with source.open("rb") as plain, path.open("wb") as packed:
+        while data := plain.read(8 << 20):
+            packed.write(zstd_module().compress(data))
+    return path
+
+
 def in_zstd(source: Path, folder: Path) -> Path:
     """One frame, as the `zstd` command writes."""
     path = folder / f"{source.name}.zst"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from harness.bench import Bench, cores, median
-from harness.inputs import gzipped, in_zstd, leading_part
+from harness.inputs import gzipped, in_zstd, in_zstd_frames, leading_part
 from harness.models import locate
 from harness.report import Table, under
 
@@ -40,9 +40,14 @@ def run(bench: Bench) -> Iterator[Table]:
     start = leading_part(bench.corpus, _LOADS_AN_ENGINE, bench.scratch)
     floor = bench.dataprep("tokenize", start, "--tokenizer", tokenizer)
     gzip, zstd = gzipped(bench.corpus, bench.scratch), in_zstd(bench.corpus, bench.scratch)
-    sources = {"plain": bench.corpus, "zstd": zstd, "gzip": gzip, "gzip, by rapidgzip": gzip}
+    frames = in_zstd_frames(bench.corpus, bench.scratch)
+    sources = {"plain": bench.corpus, "zstd": zstd, "gzip": gzip}
+    in_threads = {"zstd, of many frames": frames, "gzip, by rapidgzip": gzip}
+    sources |= in_threads
     commands = {
-        kind: bench.script("harness/phases.py", source, tokenizer, bench.out, *kind.split()[2:])
+        kind: bench.script(
+            "harness/phases.py", source, tokenizer, bench.out, *["threads"] * (kind in in_threads)
+        )
         for kind, source in sources.items()
     }
     bench.run("probe the engine", floor)
@@ -53,15 +58,18 @@ def run(bench: Bench) -> Iterator[Table]:
     measured = Table(
         f"Serial share of tokenizing with gpt2: measured on {cores()} cores",
         "Each input is one file. Start-up is the whole command on a few documents. The commit runs "
-        "from the end of the last task to the exit. The last two columns are CPU seconds of the "
-        "driver's two threads. rapidgzip is used from 12 workers on; here it is forced.",
+        "from the end of the last task to the exit. The last three columns are CPU seconds in the "
+        "driver: of the thread that decompresses or feeds those that do, of the one that deals "
+        "out, and of all that work side by side, to decompress or to send. Several threads "
+        "decompress from 12 workers on; in the last two rows that is forced.",
     )
     calculated = Table(
         f"Amdahl's law on {_MANY_CORES} cores: a calculation, not a measurement",
         "For ten times the corpus, where only the pass is taken to grow. Serial time is start-up, "
-        "the commit, and the CPU time of the driver's busier thread, although that overlaps the "
-        "workers'. Parallel time is the workers' CPU time, less their start-up and the commit, in "
-        "whole tasks. Disk and memory bandwidth are taken to keep up. Speed-up is over one core.",
+        "the commit, and the CPU time of the busier of the driver's first two threads, although "
+        "that overlaps the workers'. Parallel time is the workers' CPU time, less their start-up "
+        "and the commit, in whole tasks. Disk and memory bandwidth are taken to keep up. Speed-up "
+        "is over one core.",
     )
     for kind in sources:
         result = median(runs[kind])
@@ -80,6 +88,7 @@ def run(bench: Bench) -> Iterator[Table]:
                 "Commit s": profile.commit,
                 "Decompressing": threads[0],
                 "Dealing out": threads[1],
+                "Other threads": result.said["pools_cpu_seconds"],
             }
         )
         scaled = profile.times(10)

@@ -1,4 +1,5 @@
 import os
+import signal
 import time
 from contextlib import closing
 from functools import partial
@@ -85,6 +86,15 @@ def test_a_cancelled_workers_answer_reaches_no_other(tmp_path):
         executor.cancel()
         (tmp_path / "2").touch()
         assert executor.gather(partial(pass_on, partial(int, n)) for n in range(4)) == [0, 1, 2, 3]
+
+
+def test_a_large_call_does_not_wait_for_its_worker_and_outlives_it():
+    with local(1) as executor:
+        (first,) = executor.gather([os.getpid])
+        os.kill(first, signal.SIGSTOP)
+        executor.submit("large", partial(len, bytes(20_000_000)))
+        os.kill(first, signal.SIGKILL)
+        assert executor.collect() == ("large", 20_000_000)
 
 
 def test_without_gpus_nothing_changes():

@@ -15,6 +15,7 @@ from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.executors import worker
 from dataprep_kit.executors.base import Assignment, Call, Executor
 from dataprep_kit.executors.fork_server import LOADS_BEFORE_FORKING, ForkServer, take_server
+from dataprep_kit.executors.sending import send
 
 _ATTEMPTS = 3
 # While one call has the GPU, the other prepares its input or copies its results.
@@ -138,8 +139,7 @@ class LocalProcesses(Executor):
                 return
             slot = min(idle, key=lambda slot: slot.process in working)
             slot.assignment = self._waiting.popleft()
-            with suppress(ConnectionError):  # `collect` finds that it has died
-                slot.connection.send(slot.assignment.call)
+            send(slot.connection.fileno(), slot.assignment.call)
 
     def collect(self) -> tuple[Any, Any]:
         while True:

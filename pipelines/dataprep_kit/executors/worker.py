@@ -58,8 +58,9 @@ def _serve(connection: Connection) -> NoReturn:
     PROGRESS.set(lambda size: connection.send((PROGRESSED, size)))
     _DRIVER.set(connection)
     try:
-        while True:
-            connection.send(outcome(connection.recv()))
+        with open(connection.fileno(), "rb", closefd=False) as calls:
+            while True:
+                connection.send(outcome(pickle.load(calls)))
     except (EOFError, ConnectionError):
         os._exit(0)
     except BaseException:  # a thread that ended alone would leave the driver waiting

@@ -49,6 +49,20 @@ class RawPartition:
     def of(cls, data: bytes, context: Any = None) -> RawPartition:
         return cls(data, digest_of(digest_of_value(context).encode(), data), context)
 
+    def joined(self) -> RawPartition:
+        return self
+
+
+@dataclass(frozen=True)
+class Unjoined(RawPartition):
+    """A list of chunks with no digest yet. The worker that gets it joins and hashes them."""
+
+    digest: str = ""
+
+    def joined(self) -> RawPartition:
+        self.data[:] = [b"".join(self.data)]  # so that they are not held twice
+        return RawPartition.of(self.data[0], self.context)
+
 
 @dataclass(frozen=True)
 class Parsed:
@@ -84,6 +98,7 @@ class InputFile:
     name: str = ""  # its path relative to the input
     label: str = ""  # what messages call it
     stored_size: int = 0  # before it is decompressed
+    dealt_out: bool = False  # its partitions go to other processes, and so may be `Unjoined`
 
 
 class Reader(ABC):

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import io
 from abc import abstractmethod
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from itertools import islice
 from typing import Any, ClassVar
 
 from dataprep_kit.core.tables.rows import Rejection, excerpt
 from dataprep_kit.core.units import format_size
-from dataprep_kit.formats.base import BATCH_ROWS, InputFile, Parsed, RawPartition, Reader, Span
-from dataprep_kit.storage.streams import CHUNK
+from dataprep_kit.formats.base import (
+    BATCH_ROWS,
+    InputFile,
+    Parsed,
+    RawPartition,
+    Reader,
+    Span,
+    Unjoined,
+)
+from dataprep_kit.storage.streams import CHUNK, read_chunks
 
 _OVERSIZED = "oversized"
 
@@ -44,8 +52,12 @@ class LineReader(Reader):
     def cut(self, file: InputFile, span: Span | None) -> Iterator[RawPartition]:
         stream = file.stream
         if span is None:
-            while data := stream.read(self.settings.partition_size):
-                unfinished = yield from self._to_line_end(file, data)
+            may_defer = False  # the first partition is looked at here
+            while chunks := read_chunks(stream, self.settings.partition_size):
+                if not may_defer or b"\n" not in chunks[-1]:
+                    chunks = [b"".join(chunks)]
+                unfinished = yield from self._to_line_end(file, chunks[-1], chunks[:-1])
+                may_defer = file.dealt_out
                 while unfinished and (rest := stream.readline(CHUNK)):
                     unfinished = not rest.endswith(b"\n")
             return
@@ -56,8 +68,13 @@ class LineReader(Reader):
         if data := stream.read(max(0, span.end - stream.tell())):
             yield from self._to_line_end(file, data)
 
-    def _to_line_end(self, file: InputFile, data: bytes) -> Generator[RawPartition, None, bool]:
-        """Yield `data` with its last line completed. True if that line was too long to finish."""
+    def _to_line_end(
+        self, file: InputFile, data: bytes, before: Sequence[bytes] = ()
+    ) -> Generator[RawPartition, None, bool]:
+        """Yield `data` with its last line completed. True if that line was too long to finish.
+
+        Only if `data` holds a line end may chunks come `before` it.
+        """
         limit = self.settings.max_record_size
         start = data.rfind(b"\n") + 1
         parts, length = [data], len(data) - start
@@ -69,11 +86,11 @@ class LineReader(Reader):
         if length <= limit or parts[-1].endswith(b"\n"):
             data = b"".join(parts)
             parts.clear()
-            yield RawPartition.of(data)
+            yield Unjoined([*before, data]) if before else RawPartition.of(data)
             return False
         parts.clear()
         if start:
-            yield RawPartition.of(data[:start])
+            yield RawPartition.of(b"".join([*before, data[:start]]))
         yield RawPartition.of(data[start : start + 200], _OVERSIZED)
         return True
 

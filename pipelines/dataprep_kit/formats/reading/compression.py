@@ -17,6 +17,7 @@ from dataprep_kit.core.errors import bad_data
 from dataprep_kit.core.lazy import pa
 from dataprep_kit.core.read_settings import ReadSettings
 from dataprep_kit.executors.limits import usable_cores
+from dataprep_kit.formats.reading import parallel_members
 from dataprep_kit.storage.streams import CHUNK, chunks_of, peeked, stream_of
 from dataprep_kit.storage.threads import in_threads
 
@@ -30,8 +31,10 @@ _MAGIC = re.compile(
 # The skippable frame in which a .warc.zst file keeps the dictionary for its other frames.
 _ZSTD_DICTIONARY = b"\x5d\x2a\x4d\x18"
 _LARGEST_DICTIONARY = 1 << 25
+# The header of a gzip member that gives its own size, less one.
+_BGZIP = re.compile(rb"\x1f\x8b\x08\x04.{6}\x06\0BC\x02\0(..)", re.DOTALL)
 _CHUNKS_AHEAD = 16
-# A thread of rapidgzip is a third as fast as isal, so it is for many workers only.
+# One thread feeds about ten workers, and one of rapidgzip is a third as fast as isal.
 _WORKERS_PER_THREAD, _FEWEST_THREADS, _MOST_THREADS = 3, 4, 8
 
 
@@ -74,10 +77,14 @@ def decompressed_ahead(
 ) -> Iterator[io.BufferedReader]:
     """As `decompressed`, on other threads, for a reader that has this many workers to feed."""
     threads = min(workers // _WORKERS_PER_THREAD, usable_cores(), _MOST_THREADS)
-    is_parallel = (
-        codec == "gzip" and threads >= _FEWEST_THREADS and raw.seekable() and find_spec("rapidgzip")
-    )
-    decoder = partial(_parallel_gzip, threads) if is_parallel else None
+    decoder = None
+    if threads >= _FEWEST_THREADS and raw.seekable():
+        if codec == "zstd":
+            decoder = partial(_zstd, threads=threads)
+        elif _BGZIP.match(peeked(raw, 18)[0]):
+            decoder = partial(_bgzip, threads)
+        elif codec == "gzip" and find_spec("rapidgzip"):
+            decoder = partial(_parallel_gzip, threads)
     with (
         closing(_checked(raw, codec, settings, decoder)) as chunks,
         closing(in_threads(_next_chunk, repeat(chunks), 1, _CHUNKS_AHEAD)) as ready,
@@ -128,6 +135,17 @@ def _gzip(raw: IO[bytes]) -> Decoding:
     return iter(lambda: file.read(CHUNK), b""), (OSError, zlib.error)
 
 
+def _bgzip(threads: int, raw: IO[bytes]) -> Decoding:
+    def block_size(data: memoryview) -> int:
+        header = _BGZIP.match(data)
+        size = int.from_bytes(header[1], "little") + 1 if header else 0
+        # The last block stays with what follows it, since a file cannot start with padding.
+        return size if _BGZIP.match(data, size) else 0
+
+    chunks = parallel_members.decoded(raw, lambda file: _gzip(file)[0], block_size, threads)
+    return chunks, (OSError, _inflaters()[1].error)
+
+
 def _parallel_gzip(threads: int, raw: IO[bytes]) -> Decoding:
     from dataprep_kit.formats.reading.parallel_gzip import inflated
 
@@ -149,10 +167,15 @@ def _parallel_gzip(threads: int, raw: IO[bytes]) -> Decoding:
     return chunks(), damage
 
 
-def _zstd(raw: IO[bytes]) -> Decoding:
+def _zstd(raw: IO[bytes], threads: int = 1) -> Decoding:
     zstd = zstd_module()
     window = zstd.DecompressionParameter.window_log_max
     options = {window: window.bounds()[1]}
+
+    def frame_size(data: memoryview) -> int:
+        with suppress(zstd.ZstdError):
+            return int(zstd.get_frame_size(data))
+        return 0
 
     def chunks() -> Iterator[bytes]:
         head, stream = peeked(raw, 8)
@@ -165,7 +188,12 @@ def _zstd(raw: IO[bytes]) -> Decoding:
                 content = zstd.ZstdDecompressor().decompress(content, _LARGEST_DICTIONARY)
             with suppress(ValueError):  # the frame holds something else
                 dictionary = zstd.ZstdDict(content)
-        yield from _members(stream, lambda: zstd.ZstdDecompressor(dictionary, options))
+        new = partial(zstd.ZstdDecompressor, dictionary, options)
+        decode = partial(_members, new_decompressor=new)
+        if threads > 1:
+            yield from parallel_members.decoded(stream, decode, frame_size, threads)
+        else:
+            yield from decode(stream)
 
     return chunks(), (zstd.ZstdError,)
 

@@ -107,7 +107,7 @@ def opened(
                 stream, size = copy, copy.tell()
                 copy.seek(0)
         file = InputFile(stream, source.path, size, source.relative_path, source.label, source.size)
-        yield Opened(entry, codec, reader, file)
+        yield Opened(entry, codec, reader, replace(file, dealt_out=bool(workers)))
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain, groupby
 from operator import attrgetter
 from typing import IO, TYPE_CHECKING, Any, cast
@@ -109,7 +109,11 @@ class FilePart(Partition):
     """A part of one file."""
 
     reader: Reader
-    raw: RawPartition
+    cut: RawPartition
+
+    @cached_property
+    def raw(self) -> RawPartition:
+        return self.cut.joined()
 
     @property
     def digests(self) -> list[str]:
@@ -336,7 +340,7 @@ def _parts(
         yield FilePart(task.sources, reached - counted, (start, number), lines, reader, part)
         counted = reached
         if lines is not None:
-            lines += reader.count_lines(part)
+            lines += reader.count_lines(part.joined())
 
 
 def count_lines(task: Task, settings: ReadSettings) -> int | DataprepError:
