@@ -1,19 +1,24 @@
 """The entry point, and how the process ends."""
 
 import gc
+import os
 import signal
 import sys
+from itertools import pairwise
 from types import FrameType
 
 from dataprep_cli.streams import StdoutFailed, guard_streams
 from dataprep_kit.core.errors import CANNOT_RUN
-from dataprep_kit.pipeline.warm_up import start_early
-
-_WRITING = ("blend", "cache", "convert", "curate", "embed", "tokenize")
 
 
 def _terminated(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt(number)
+
+
+def _makes_a_new_output(arguments: list[str]) -> bool:
+    """A guess, long before they are parsed. An output that exists may be up to date."""
+    outputs = [value for flag, value in pairwise(arguments) if flag in ("-o", "--output")]
+    return any("://" not in output and not os.path.exists(output) for output in outputs)
 
 
 def main() -> None:
@@ -22,7 +27,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
     try:
         try:
-            if sys.argv[1:2] and sys.argv[1] in _WRITING and "--help" not in sys.argv:
+            if _makes_a_new_output(sys.argv):
+                from dataprep_kit.pipeline.warm_up import start_early
+
                 start_early()
             from dataprep_cli.app import application
 
