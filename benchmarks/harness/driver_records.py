@@ -30,6 +30,7 @@ def lists(tokenizer: str) -> dict[str, list[object]]:
         "dedup_lines": [stages.DedupLines()],
         "near_dedup": [stages.NearDedup()],
         "semantic_dedup": [stages.SemanticDedup(column="vector")],
+        "dedup_images": [stages.DedupImages()],
         "pack, shuffle": [tokenize, stages.Pack(16), stages.Shuffle()],
         "a GlobalStage of your own": [FirstOfEachId()],
     }
@@ -51,6 +52,9 @@ def main() -> None:
     small = {"shard_size": "16kB", "shards": 8}
     if name == "blend":
         dataprep_kit.blend([f"{source}-a", f"{source}-b"], out, weights="1,1", **small)
+    elif name == "dedup_images":
+        images = {"input_format": "images", "stage": lists(tokenizer)[name]}
+        dataprep_kit.convert(f"{source}.parquet", out, **images, **small)
     else:
         dataprep_kit.convert(source, out, stage=lists(tokenizer)[name], **small)
     print(json.dumps({"peak": own_peak(), **counts}))

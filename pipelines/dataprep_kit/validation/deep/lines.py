@@ -33,7 +33,7 @@ def only_lines(partition: Partition, origins: Numbers) -> Partition:
     wanted = set(origins.tolist())
     lines = zip(range(1, int(origins[-1]) + 1), io.BytesIO(partition.raw.data))
     picked = b"".join([line if number in wanted else b"\n" for number, line in lines])
-    return replace(partition, raw=replace(partition.raw, data=picked))
+    return replace(partition, cut=replace(partition.raw, data=picked))
 
 
 def _is_json_lines(partition: Partition) -> TypeGuard[FilePart]:
