@@ -21,7 +21,7 @@ from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
 Texts: TypeAlias = "list[str] | pa.Array"
 
 _PIECE = 1 << 17  # longer documents are cut, where that is safe
-_GROUP = 1 << 21  # characters given to an engine at once
+_GROUP = 1 << 21  # bytes given to an engine at once
 # The reference is about 50 times slower, so checking this share costs about 5%.
 _CHECKED_SHARE = 1 / 1000
 _CHECKED_AT_LEAST = 2000  # characters
@@ -45,15 +45,13 @@ class TokenEncoder:
         engine = FAST_ENGINES.get(self.engine, Reference)
         column = single_array(rows.table[self.column])
         lengths = pc.binary_length(column).to_numpy()
-        texts: Texts
-        counts = None
+        pieces, counts = column.cast(pa.large_string()), None
         if lengths.max() > _PIECE:
-            texts, counts = self._cut(rows.strings(self.column), rows)
-            lengths = np.array(list(map(len, texts)))
-        else:
-            texts = (
-                column.cast(pa.large_string()) if engine.reads_arrow else rows.strings(self.column)
-            )
+            pieces, counts = self._cut(pieces, np.flatnonzero(lengths > _PIECE).tolist(), rows)
+            lengths = pc.binary_length(pieces).to_numpy()
+        texts: Texts = pieces
+        if not engine.reads_arrow:
+            texts = pieces.to_pylist() if counts else rows.strings(self.column)
         parts = []
         for run in runs_of_about(_GROUP, lengths):
             values, offsets = self._encode(texts[run])
@@ -61,17 +59,18 @@ class TokenEncoder:
         ids = Ids.concatenate(parts)
         parts.clear()
         self._check_sample(texts, lengths.tolist(), ids)
-        del texts
+        del texts, pieces
         ids = (ids.joined(counts) if counts else ids).framed(self.prefix, self.suffix, self.dtype)
         lists = pa.ListArray.from_arrays(pa.array(ids.offsets, pa.int32()), ids.values)
         return rows.with_column(TOKEN_COLUMN, lists)
 
-    def _cut(self, texts: list[str], rows: Rows) -> tuple[list[str], list[int]]:
+    def _cut(self, texts: pa.Array, long: list[int], rows: Rows) -> tuple[pa.Array, list[int]]:
+        """With the `long` ones in parts. Also returns how many parts each text has."""
         loaded = load(self.tokenizer)
         cost = FAST_ENGINES.get(self.engine, Reference).bytes_per_character
-        cut, counts = [], []
-        for index, text in enumerate(texts):
-            parts = list(split_text(text, loaded.cuts, _PIECE))
+        cut, counts, done = [], [1] * len(texts), 0
+        for index in long:
+            parts = list(split_text(texts[index].as_py(), loaded.cuts, _PIECE))
             longest = max(parts, key=len)
             needed = cost * len(longest.encode())
             if len(longest) > _GROUP and needed > self.memory:
@@ -81,9 +80,9 @@ class TokenEncoder:
                     "Raise --memory, use fewer --workers, or leave it out with --max-chars.",
                     rows.place(index),
                 )
-            cut += parts
-            counts.append(len(parts))
-        return cut, counts
+            cut += [texts[done:index], pa.array(parts, texts.type)]
+            counts[index], done = len(parts), index + 1
+        return pa.concat_arrays([*cut, texts[done:]]), counts
 
     def _encode(self, texts: Texts) -> Ids:
         loaded = load(self.tokenizer)
