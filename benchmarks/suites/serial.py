@@ -50,10 +50,11 @@ def run(bench: Bench) -> Iterator[Table]:
         )
         for kind, source in sources.items()
     }
-    bench.run("probe the engine", floor)
+    for command in (floor, commands["plain"]):
+        bench.run("probe the engine", command)
     runs = bench.in_turn({"start-up": floor, **commands})
     fixed = median(runs["start-up"])
-    worker_start_up = fixed.cpu_seconds - fixed.driver_cpu_seconds
+    worker_start_up = fixed.cpu_seconds - fixed.driver_cpu_seconds  # once, in the fork server
 
     measured = Table(
         f"Serial share of tokenizing with gpt2: measured on {cores()} cores",
@@ -76,7 +77,7 @@ def run(bench: Bench) -> Iterator[Table]:
         workers = result.cpu_seconds - result.driver_cpu_seconds
         commit = result.started_at + result.seconds - result.said["pass_ended_at"]
         tasks = result.said["tasks"]
-        parallel = max(0.0, workers - worker_start_up * min(cores(), tasks) - commit)
+        parallel = max(0.0, workers - worker_start_up - commit)
         threads = result.said["ahead_cpu_seconds"], result.said["pass_cpu_seconds"]
         profile = Profile(fixed.seconds, max(threads), commit, parallel, tasks)
         measured.rows.append(

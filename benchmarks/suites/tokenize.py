@@ -38,6 +38,7 @@ def _each_tokenizer(bench: Bench) -> Table:
             continue
         tokenizer, file = locate(name, bench.corpus)
         start = leading_part(bench.corpus, _ENOUGH_FOR_ANY_ENGINE, bench.scratch)
+        start = bench.corpus if name == "gpt2" else start  # its engine changes at a larger size
         bench.run(f"{name} probe", bench.dataprep("tokenize", start, "--tokenizer", tokenizer))
         commands = {
             f"{name} dataprep": bench.dataprep("tokenize", bench.corpus, "--tokenizer", tokenizer),
