@@ -1,5 +1,8 @@
 import os
 import signal
+import socket
+import subprocess
+import sys
 import time
 from contextlib import closing
 from functools import partial
@@ -144,8 +147,9 @@ def test_what_is_preloaded_runs_once_for_all_workers_until_a_restart():
 
 
 def test_work_goes_on_if_the_fork_server_dies():
-    with local(2) as executor:
+    with local(5) as executor:
         executor.preload(partial(os._exit, 7))
+        executor.warm(5)
         (server,) = executor.gather([os.getppid])
         executor.submit("slow", partial(time.sleep, 0.3))
         os.kill(server, 9)
@@ -170,3 +174,47 @@ def test_a_spare_server_is_used_unless_the_environment_has_changed(monkeypatch, 
         monkeypatch.setenv("SPARE", "changed")
     with local(1) as executor:
         assert executor.gather([partial(os.getenv, "SPARE")]) == ["changed" if changed else "yes"]
+
+
+def test_workers_draw_their_own_random_numbers():
+    with local(2) as executor:
+        executor.preload(partial(exec, "import random, numpy.random", {}))
+        executor.warm(2)
+        for module in ("__import__('numpy').random", "__import__('random')"):
+            assert len(set(executor.gather([partial(eval, f"{module}.random()", {})] * 2))) == 2
+
+
+def test_a_default_timeout_of_sockets_does_not_reach_the_workers():
+    socket.setdefaulttimeout(30)
+    try:
+        with local(1) as executor:
+            calls = [partial(time.sleep, 0.1), partial(len, bytes(5_000_000))]
+            assert executor.gather(calls) == [None, 5_000_000]
+    finally:
+        socket.setdefaulttimeout(None)
+
+
+_LEAVES_A_CHILD = "(os := __import__('os')).fork() or (__import__('time').sleep(60), os._exit(0))"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there does the server adopt them")
+@pytest.mark.parametrize("end", ["executor.close()", "os.kill(os.getpid(), 9)"])
+def test_processes_that_a_stage_starts_end_with_the_run(end):
+    script = f"""
+import os, functools
+from dataprep_kit.executors.local import LocalProcesses
+executor = LocalProcesses(1, 10**9)
+print(*executor.gather([functools.partial(eval, {_LEAVES_A_CHILD!r}, {{}})]), flush=True)
+{end}
+"""
+    # A child that lived on would hold stderr open.
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=40)
+    assert not psutil.pid_exists(int(result.stdout))
+
+
+def test_a_stages_own_process_does_not_hide_its_workers_death():
+    with local(1) as executor:
+        executor.submit(None, partial(eval, f"({_LEAVES_A_CHILD}) and os._exit(3)", {}))
+        started = time.monotonic()
+        assert "exit status 3" in refusal(executor.collect, exit_code=2)
+        assert time.monotonic() - started < 60  # the child's life

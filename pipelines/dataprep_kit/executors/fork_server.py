@@ -8,6 +8,7 @@ server runs the caller's main module again.
 from __future__ import annotations
 
 import atexit
+import ctypes
 import gc
 import os
 import signal
@@ -17,7 +18,6 @@ import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from multiprocessing.reduction import recv_handle, send_handle
 from typing import Any
 
 from dataprep_kit.executors import worker
@@ -26,13 +26,23 @@ from dataprep_kit.executors import worker
 LOADS_BEFORE_FORKING = sys.platform == "linux"
 _START = f"import sys; sys.path[:] = sys.argv[3:]; import {__name__} as m; m.main()"
 _PRELOAD, _FORK, _STOP = range(3)
+_DRIVER_DIED = signal.SIGUSR2
+_PR_SET_CHILD_SUBREAPER = 36
 _spare: list[ForkServer] = []
+
+
+def socket_pair() -> tuple[socket.socket, socket.socket]:
+    """Two that block, whatever `socket.setdefaulttimeout` the caller has made."""
+    pair = socket.socketpair()
+    for each in pair:
+        each.setblocking(True)
+    return pair
 
 
 class ForkServer:
     def __init__(self) -> None:
         self._surroundings = _surroundings()
-        ours, theirs = socket.socketpair()
+        self._socket, theirs = socket_pair()
         # The mask is inherited, so Ctrl-C reaches the driver alone, even during start-up.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
         try:
@@ -46,7 +56,7 @@ class ForkServer:
         finally:
             theirs.close()
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        self._connection = Connection(ours.detach())
+        self._connection = Connection(os.dup(self._socket.fileno()))
 
     @property
     def is_alive(self) -> bool:
@@ -72,12 +82,13 @@ class ForkServer:
         self._process.kill()
         self._process.wait()
         self._connection.close()
+        self._socket.close()
 
     def _ask(self, request: int, argument: Any, sockets: Sequence[socket.socket] = ()) -> Any:
         try:
             self._connection.send((request, argument))
-            for each in sockets:
-                send_handle(self._connection, each.fileno(), self._process.pid)
+            if sockets:
+                socket.send_fds(self._socket, [b"."], [each.fileno() for each in sockets])
             return self._connection.recv()
         except (EOFError, OSError):
             self.close()
@@ -108,43 +119,74 @@ def take_server() -> ForkServer:
 
 
 def main() -> None:
-    driver = Connection(int(sys.argv[1]))
-    if LOADS_BEFORE_FORKING:  # or else it is never busy, and so sees the driver go
-        worker.die_with(int(sys.argv[2]))
-    not_run: list[Callable[[], object]] = [worker.prepare]
-    with suppress(EOFError, ConnectionError):
-        while True:
-            while LOADS_BEFORE_FORKING and not_run:
-                not_run.pop(0)()
-            request, argument = driver.recv()
-            if request == _PRELOAD:
-                not_run.append(argument)
-            elif request == _FORK:
-                driver.send(_fork(driver, not_run, *argument))
-            else:
-                for pid in argument:
-                    os.kill(pid, signal.SIGKILL)
-                driver.send([os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in argument])
-    os._exit(0)
+    _Server(int(sys.argv[1])).serve(int(sys.argv[2]))
 
 
-def _fork(
-    driver: Connection,
-    not_run: list[Callable[[], object]],
-    sockets: int,
-    environment: dict[str, str],
-) -> int:
-    connections, server = [Connection(recv_handle(driver)) for _ in range(sockets)], os.getpid()
-    for connection in connections:  # a stage's own subprocess would hide the worker's death
-        os.set_inheritable(connection.fileno(), False)
-    gc.freeze()  # a collection would write to every shared page
-    if not (pid := os.fork()):
-        driver.close()
-        worker.die_with(server)
-        os.environ.update(environment)
-        for call in not_run:
-            call()
-        worker.serve(connections)
-    for connection in connections:
-        connection.close()
-    return pid
+class _Server:
+    def __init__(self, descriptor: int) -> None:
+        self._driver = Connection(descriptor)
+        self._not_run: list[Callable[[], object]] = [worker.prepare]
+        self._workers: set[int] = set()
+
+    def serve(self, driver: int) -> None:
+        if LOADS_BEFORE_FORKING:  # or else it is never busy, and so sees the driver go
+            signal.signal(_DRIVER_DIED, signal.SIG_DFL)
+            worker.die_with(driver, _DRIVER_DIED)
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)
+        with suppress(EOFError, ConnectionError):
+            while True:
+                while LOADS_BEFORE_FORKING and self._not_run:
+                    self._not_run.pop(0)()
+                request, argument = self._driver.recv()
+                if request == _PRELOAD:
+                    self._not_run.append(argument)
+                else:
+                    self._driver.send((self._fork if request == _FORK else self._stop)(argument))
+        self._exit()
+
+    def _fork(self, request: tuple[int, dict[str, str]]) -> int:
+        (count, environment), server = request, os.getpid()
+        with socket.socket(fileno=os.dup(self._driver.fileno())) as channel:
+            connections = [Connection(each) for each in socket.recv_fds(channel, 1, count)[1]]
+        signal.signal(_DRIVER_DIED, self._exit)  # not sooner: a handler would wait for the loading
+        gc.freeze()  # a collection would write to every shared page
+        if not (pid := os.fork()):
+            self._driver.close()
+            signal.signal(_DRIVER_DIED, signal.SIG_DFL)
+            worker.die_with(server)
+            os.environ.update(environment)
+            if random := sys.modules.get("numpy.random"):  # Python's own seeds itself again
+                random.seed()
+            for call in self._not_run:
+                call()
+            worker.serve(connections)
+        for connection in connections:
+            connection.close()
+        self._workers.add(pid)
+        return pid
+
+    def _stop(self, pids: Sequence[int]) -> list[int]:
+        """Also ends the processes that their stages started, which on Linux fall to the server."""
+        self._workers -= set(pids)
+        codes = _kill(pids)
+        while orphans := _children() - self._workers:
+            _kill(list(orphans))
+        return codes
+
+    def _exit(self, *_: object) -> None:
+        try:
+            self._stop(list(self._workers))
+        finally:
+            os._exit(0)
+
+
+def _kill(pids: Sequence[int]) -> list[int]:
+    for pid in pids:
+        os.kill(pid, signal.SIGKILL)
+    return [os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) for pid in pids]
+
+
+def _children() -> set[int]:
+    with suppress(OSError), open(f"/proc/self/task/{os.getpid()}/children") as file:
+        return set(map(int, file.read().split()))
+    return set()

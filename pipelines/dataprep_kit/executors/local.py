@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import socket
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,7 +13,12 @@ from typing import Any
 from dataprep_kit.core.errors import DataprepError
 from dataprep_kit.executors import worker
 from dataprep_kit.executors.base import Assignment, Call, Executor
-from dataprep_kit.executors.fork_server import LOADS_BEFORE_FORKING, ForkServer, take_server
+from dataprep_kit.executors.fork_server import (
+    LOADS_BEFORE_FORKING,
+    ForkServer,
+    socket_pair,
+    take_server,
+)
 from dataprep_kit.executors.sending import send
 
 _ATTEMPTS = 3
@@ -39,7 +43,7 @@ class _Slot:
 
 
 def _start(server: ForkServer, gpu: str | None) -> list[_Slot]:
-    pairs = [socket.socketpair() for _ in range(1 if gpu is None else _SLOTS_PER_GPU)]
+    pairs = [socket_pair() for _ in range(1 if gpu is None else _SLOTS_PER_GPU)]
     device = {} if gpu is None else {"CUDA_VISIBLE_DEVICES": gpu}
     process = _Process(server, server.fork([theirs for _, theirs in pairs], device))
     for _, theirs in pairs:
@@ -171,8 +175,13 @@ class LocalProcesses(Executor):
                 assignment.tag.connection.send_bytes(value)
 
     def _replace(self, process: _Process) -> None:
-        lost = [slot.assignment for slot in self._slots if slot.process is process]
+        before = list(self._slots)
         (code,) = self._stop({process})
+        if not process.server.is_alive:  # so its other workers are dead too
+            self._stop(
+                {slot.process for slot in self._slots if slot.process.server is process.server}
+            )
+        lost = [slot.assignment for slot in before if slot not in self._slots]
         for assignment in filter(None, lost):
             assignment.attempts += 1
             if assignment.attempts == _ATTEMPTS:

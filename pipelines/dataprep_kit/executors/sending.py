@@ -17,7 +17,7 @@ def send(descriptor: int, call: Callable[[], object]) -> None:
     """Write the call's pickle to a socket. That the worker has died is for its reader to find."""
     parts: list[bytes] = []
     # Large `bytes`, such as a partition, are handed to `write` as they are, and not copied.
-    pickle.dump(call, SimpleNamespace(write=parts.append))
+    pickle.dump(call, SimpleNamespace(write=parts.append), protocol=4)  # 5 would lend arrays
     # The driver may close its own descriptor at any time, and the number be used again.
     arguments = (os.dup(descriptor), parts)
     if sum(map(len, parts)) < _LARGE:
@@ -27,10 +27,11 @@ def send(descriptor: int, call: Callable[[], object]) -> None:
 
 
 def _write(descriptor: int, parts: list[bytes]) -> None:
-    with socket.socket(fileno=descriptor) as channel:
-        try:
-            for part in parts:
-                channel.sendall(part)
-        except OSError:
-            with suppress(OSError):  # so that neither end waits for the rest
-                channel.shutdown(socket.SHUT_RDWR)
+    try:
+        with open(descriptor, "wb", closefd=False) as channel:
+            channel.writelines(parts)
+    except OSError:  # neither end must wait for the rest
+        with suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as broken:
+            broken.shutdown(socket.SHUT_RDWR)
+    finally:
+        os.close(descriptor)

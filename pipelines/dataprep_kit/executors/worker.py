@@ -40,6 +40,9 @@ class StartOver(Exception):
 
 
 def serve(connections: Sequence[Connection]) -> NoReturn:
+    for connection in connections:  # held by a stage's own process, it would hide this one's death
+        os.set_inheritable(connection.fileno(), False)
+        os.register_at_fork(after_in_child=connection.close)
     first, *others = connections
     for connection in others:
         threading.Thread(target=_serve, args=(connection,), daemon=True).start()
@@ -99,7 +102,7 @@ def answer(call: bytes) -> bytes:
     return pickle.dumps(outcome(pickle.loads(call)))
 
 
-def die_with(parent: int) -> None:
+def die_with(parent: int, by: int = signal.SIGKILL) -> None:
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.2)
@@ -108,7 +111,7 @@ def die_with(parent: int) -> None:
     if sys.platform == "linux":
         import ctypes
 
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, by)
         if os.getppid() != parent:
             os._exit(1)
     else:
