@@ -126,3 +126,13 @@ def test_help_has_examples_and_the_shell_completes_flags():
     words = {"COMP_WORDS": "dataprep tokenize --tok", "COMP_CWORD": "2"}
     result = cli(env=os.environ | words | {"_DATAPREP_COMPLETE": "complete_bash"})
     assert result.stdout.split() == ["--tokenizer"]
+
+
+@pytest.mark.parametrize("name", ["/dev/stdin", "/dev/fd/0", "link.jsonl"])
+def test_a_file_behind_a_descriptor_is_read_whole(name, tmp_path):
+    (tmp_path / "link.jsonl").symlink_to("/dev/stdin")
+    other = write(tmp_path / "a.jsonl", jsonl(documents(5)))
+    with write(tmp_path / "b.jsonl", jsonl(documents(20, seed=1))).open() as stdin:
+        arguments = ("convert", other, tmp_path / name, "-o", tmp_path / "out", "--workers", 2)
+        result = cli(*arguments, "--json", stdin=stdin)
+    assert json.loads(result.stdout)["rows"] == 25, result.stderr

@@ -24,6 +24,15 @@ def user_cache(name: str) -> str:
     return os.path.join(os.environ.get("DATAPREP_CACHE") or os.path.join(cache, "dataprep"), name)
 
 
+def is_descriptor(path: str) -> bool:
+    """Whether a path that exists leads to one of this process's own, as /dev/stdin does."""
+    while os.path.realpath(os.path.dirname(path)) != os.path.realpath("/dev/fd"):
+        if not os.path.islink(path):
+            return False
+        path = os.path.join(os.path.dirname(path), os.readlink(path))
+    return True
+
+
 class _WrittenAhead:
     """Has the disk start on large writes at once, which leaves less for `fsync` to wait for."""
 

@@ -18,6 +18,7 @@ from dataprep_kit.formats.reading import input_warnings, sidecars
 from dataprep_kit.formats.reading.hive import FolderColumns, folder_columns_of
 from dataprep_kit.storage import FileInfo, is_url, store_for
 from dataprep_kit.storage.interface import MISSING
+from dataprep_kit.storage.local import is_descriptor
 
 if TYPE_CHECKING:
     from dataprep_kit.core.read_settings import ReadSettings
@@ -89,6 +90,8 @@ class Finder:
         # What merely turns up in the output folder is not input. What is asked for there is.
         asked_for = f"{store.canonical(base or '.')}/".startswith(output)
         if info and info.kind != "folder":
+            if is_descriptor(argument):  # even if it is a file, workers cannot open it
+                info = FileInfo(argument, 0, "", "pipe")
             files, asked_for = [info], True
             self._named.append(info)
         elif info:
