@@ -75,7 +75,7 @@ def _rows(texts):
     "options",
     [
         *({"format": name} for name in ("parquet", "arrow", "jsonl", "csv", "mds", "webdataset")),
-        {"format": "arrow", "shard_size": "100KB", "where": "n > 5", "limit": 900},
+        {"format": "arrow", "shard_size": "5MB", "where": "n > 5"},
         {"columns": "text,lang", "file_column": "file", "line_column": "line"},
         {"shuffle": True, "dedup": True},
         {"format": "arrow", "rows": BATCH_ROWS + 11},
@@ -107,3 +107,10 @@ def test_a_later_fault_has_its_line(tmp_path):
         tmp_path / "a.jsonl", "".join(json.dumps(r | {"p": "p" * 400}) + "\n" for r in rows)
     )
     assert "5001" in refusal(convert, source, tmp_path / "out", cast="text=int", workers=0)
+
+
+@pytest.mark.parametrize("later", [b'{"x": 1, "y": 2}\n', b'{"y": 2, "x": 0.5}\n'])
+def test_a_batch_that_would_get_another_schema_is_left_to_the_records(later):
+    first = b'{"x": 0.5, "y": 2}\n' * BATCH_ROWS
+    assert flat.flat_table(first * 2, ReadSettings()) is not None
+    assert flat.flat_table(first + later, ReadSettings()) is None

@@ -172,7 +172,8 @@ class _PartitionRun:
 
     def run(self) -> Checkpoint:
         job = self.job
-        reader = PartitionReader(self.partition, job.reading, for_arrow=True)
+        # A limit splits batches, and as records each part gets types of its own.
+        reader = PartitionReader(self.partition, job.reading, for_arrow=self.context.limit is None)
         with ExitStack() as stack:
             written = stack.enter_context(self._new(self._key(self.context.schema), reader.tallies))
             outputs, copy = [written], None

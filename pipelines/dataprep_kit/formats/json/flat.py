@@ -1,7 +1,7 @@
 """JSON Lines straight to Arrow, at twice the speed, when every record has the same plain fields.
 
 PyArrow's reader accepts more than JSON Lines, and converts some numbers with a loss. So this gives
-up unless the table is sure to be the one that `TableBuilder` would make of the records.
+up unless the table is sure to be the one that `TableBuilder` would make of each batch.
 """
 
 from __future__ import annotations
@@ -13,6 +13,7 @@ from dataprep_kit.core.lazy import np, pa
 from dataprep_kit.core.read_settings import ReadSettings
 from dataprep_kit.core.tables.schema import EXACT_IN_FLOAT
 from dataprep_kit.core.units import MB
+from dataprep_kit.formats.base import BATCH_ROWS
 from dataprep_kit.formats.json.values import decode_records
 
 _TYPES = {str: "string", int: "int64", float: "float64", bool: "bool"}
@@ -35,7 +36,7 @@ def flat_table(data: bytes, settings: ReadSettings) -> pa.Table | None:
     except pa.ArrowInvalid:
         return None
     is_exact = all(map(_is_exact, table.columns))
-    return table if is_exact and _closed_lines(data, settings) == len(table) else None
+    return table if is_exact and _closed_lines(data, schema, settings) == len(table) else None
 
 
 def _schema(data: bytes, settings: ReadSettings) -> pa.Schema | None:
@@ -58,7 +59,7 @@ def _is_exact(column: pa.ChunkedArray) -> bool:
     return bool((abs(values) < EXACT_IN_FLOAT).all() and not np.signbit(values[values == 0]).any())
 
 
-def _closed_lines(data: bytes, settings: ReadSettings) -> int | None:
+def _closed_lines(data: bytes, schema: pa.Schema, settings: ReadSettings) -> int | None:
     """The number of lines, if each ends an object. With as many objects, none spans two."""
     if b"\0" in data:  # the reader would stop there
         return None
@@ -66,6 +67,9 @@ def _closed_lines(data: bytes, settings: ReadSettings) -> int | None:
     while start < len(data):
         end = data.find(b"\n", start) + 1 or len(data)
         if end - start > settings.max_record_size or not data.endswith(_ENDINGS, start, end):
+            return None
+        # As records, each batch gets its types and its order of columns from its own rows.
+        if not count % BATCH_ROWS and _schema(data[start:end], settings) != schema:
             return None
         count, start = count + 1, end
     return count
