@@ -113,3 +113,16 @@ def test_stopping_early_leaves_no_thread():
     with ahead(FRAMES * 20) as stream:
         assert stream.read(10) == TEXT[:10]
     assert threading.active_count() == before
+
+
+@pytest.mark.parametrize("workers", [2, 12])
+def test_the_limit_on_expansion_is_for_the_whole_file_with_any_workers(workers):
+    def size(data):
+        settings = ReadSettings(max_expansion=5, max_record_size=1000)
+        with compression.decompressed_ahead(io.BytesIO(data), "zstd", settings, workers) as stream:
+            return len(stream.read())
+
+    zeros, noise = frame(bytes(100_000)) * 80, frame(random.Random(0).randbytes(50_000)) * 60
+    assert size(zeros + noise) == 11_000_000
+    with pytest.raises(DataprepError, match="expands more than 5 times"):
+        size(zeros * 2 + noise)

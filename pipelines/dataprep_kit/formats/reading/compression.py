@@ -109,12 +109,15 @@ def _checked(
     settings: ReadSettings,
     decoder: Callable[[IO[bytes]], Decoding] | None = None,
 ) -> Generator[bytes, None, None]:
+    produced = whole = 0
+    if raw.seekable():  # how far it has been read depends on the number of threads
+        start, whole = raw.tell(), raw.seek(0, io.SEEK_END)
+        raw.seek(start)
     chunks, damage = (decoder or _DECODERS[codec])(raw)
-    produced = 0
     try:
         for chunk in chunks:
             produced += len(chunk)
-            check_expansion(f"the {codec} data", produced, raw.tell(), settings)
+            check_expansion(f"the {codec} data", produced, whole or raw.tell(), settings)
             yield chunk
     except EOFError:
         cause = f"the {codec} data is cut short"
