@@ -37,7 +37,7 @@ def run(bench: Bench) -> Iterator[Table]:
             deep.append(_deep(bench, source, writing.seconds))
         source.unlink()
     yield table
-    note = "One run each, on packed GPT-2 tokens. It counts the input's lines and parses few."
+    note = "One run each, on packed GPT-2 tokens. It parses all the input, and tokenizes little."
     yield Table("Verify: the usual sample of `--deep`", note, deep)
 
 

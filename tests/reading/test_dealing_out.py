@@ -35,7 +35,7 @@ def test_the_same_partitions(longest, line_column, tmp_path, monkeypatch):
     )
     alone = list(partitions(task, settings))
     dealt = [pickle.loads(pickle.dumps(each)) for each in partitions(task, settings, workers=2)]
-    assert any(isinstance(each.cut, Unjoined) for each in dealt)
+    assert any(isinstance(each.unjoined, Unjoined) for each in dealt)
     assert [(p.raw, p.digests, p.lines_before) for p in dealt] == [
         (p.raw, p.digests, p.lines_before) for p in alone
     ]

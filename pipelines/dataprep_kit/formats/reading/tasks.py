@@ -109,11 +109,11 @@ class FilePart(Partition):
     """A part of one file."""
 
     reader: Reader
-    cut: RawPartition
+    unjoined: RawPartition
 
     @cached_property
     def raw(self) -> RawPartition:
-        return self.cut.joined()
+        return self.unjoined.joined()
 
     @property
     def digests(self) -> list[str]:

@@ -26,7 +26,7 @@ from dataprep_kit.formats.reading.sources import Source
 from dataprep_kit.formats.reading.tasks import Partition, Task
 from dataprep_kit.pipeline.job import Job, RowStage
 from dataprep_kit.pipeline.read_loop import ReadLoop
-from dataprep_kit.pipeline.read_task import Process, Processed
+from dataprep_kit.pipeline.read_task import Processed
 from dataprep_kit.pipeline.run_task import surviving_rows
 from dataprep_kit.validation.deep.disk import chunks, on_disk, zeros
 from dataprep_kit.validation.deep.documents import (
@@ -182,12 +182,10 @@ class DocumentIndex:
         between = range(ends[number], ends[number + 1])
         return [records[at] for at in between if stages[at].is_global]
 
-    def _indexer(self) -> Process[Found]:
-        return partial(index_partition, self._preview)
-
     def _first_pass(self, progress: Progress) -> Iterator[Found]:
         known = self._partitions
-        with closing(self._loop.read(self._indexer(), self._preview.limit)) as reads:
+        indexer = partial(index_partition, self._preview)
+        with closing(self._loop.read(indexer, self._preview.limit)) as reads:
             for read in reads:
                 progress.advance(read.size)
                 number = known[-1].number + 1 if known and known[-1].task is read.task else 0
@@ -263,7 +261,7 @@ def _made_from(order: Numbers, documents: NDArray[Any]) -> Iterator[Numbers]:
 
 
 def index_partition(job: Job, partition: Partition, limit: int | None) -> Processed[Found]:
-    reader, found = PartitionReader(partition, job.reading), Found()
+    reader, found = PartitionReader(partition, job.reading, for_arrow=limit is None), Found()
     for rows in filter(len, surviving_rows(job, reader, limit)):
         found.add(rows)
     return Processed(found, reader.tallies, sum(map(len, found.documents)))
