@@ -124,6 +124,32 @@ def test_workers_run_the_code_and_write_the_same_bytes(tmp_path):
     assert len(shards) > 1 and lines == [f"{n}=row {n}" for n in range(0, 3000, 2)]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_stage_may_start_processes_that_are_not_forked(method, workers, tmp_path, monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    # Large enough for workers, in a folder that Python itself would not import from.
+    write(tmp_path / "in.jsonl", jsonl({"text": "a" * 100_000} for _ in range(100)))
+    write(tmp_path / "own/helpers.py", "def size(text):\n    return len(text)")
+    source = f"""
+        import multiprocessing, os
+        def size(text):
+            import helpers
+            return helpers.size(text)
+        def sizes(t):
+            with multiprocessing.get_context({method!r}).Pool(1) as pool:
+                found = pool.map_async(size, t["text"].to_pylist()).get(timeout=30)
+            threads = os.environ.get("OMP_NUM_THREADS", "")
+            return pa.table({{"size": found, "threads": [threads] * len(t)}})
+    """
+    code(source, "own/mine.py")
+    flags = ["--stage", "own/mine.py:sizes", "--workers", workers]
+    assert cli("convert", "in.jsonl", "-o", "out", *flags).returncode == 0
+    expected = {"size": 100_000, "threads": "1" if workers else ""}
+    assert parquet_table(tmp_path / "out").to_pylist() == [expected] * 100
+
+
 @pytest.mark.parametrize(
     ("body", "words"),
     [

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import builtins
 import importlib
+import multiprocessing
 import os
 import sys
 from collections.abc import Sequence
@@ -23,15 +24,26 @@ from dataprep_kit.executors.plugins.source import is_package
 def imported(plugin: Plugin) -> ModuleType:
     package = f"_dataprep_plugin_{plugin.digest}"
     if package not in sys.modules:
-        sys.meta_path.insert(0, _Importer(package, plugin))
+        _install(package, plugin)
     return importlib.import_module(f"{package}.{plugin.module}")
+
+
+def _install(package: str, plugin: Plugin) -> _Importer:
+    sys.meta_path.insert(0, importer := _Importer(package, plugin))
+    # A child that is not forked needs the importer too, or a pool replaces it for ever.
+    # `multiprocessing` has no public hook, but each child unpickles this dict before its target.
+    vars(multiprocessing.current_process())["_config"][package] = importer
+    return importer
 
 
 class _Importer(MetaPathFinder, Loader):
     def __init__(self, package: str, plugin: Plugin) -> None:
-        self._package = package
+        self._package, self._plugin = package, plugin
         self._modules = {f"{package}.{name}": each for name, each in plugin.modules.items()}
         self._tops = {name.partition(".")[0] for name in plugin.modules}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _install, (self._package, self._plugin)
 
     def find_spec(self, name: str, path: object, target: object = None) -> ModuleSpec | None:
         if module := self._modules.get(name):
