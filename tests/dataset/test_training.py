@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import DataLoader
 
 from dataprep_kit import collate, mix, open_dataset
+from dataprep_kit.outputs.dataset.batches import _warn_once
 from support import refusal
 
 EOS = 1
@@ -35,6 +36,13 @@ def test_workers_give_the_batches_that_one_process_does(tokenized):
         ):
             assert len(loader) == len(expected)
             assert batches(loader) == expected
+
+
+def test_megatron_rows_warn_of_their_format(tokenized):
+    data = open_dataset(tokenized(format="megatron", seq_len=32))
+    _warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="^megatron.* no document boundaries.*--format mds"):
+        additive([data[n] for n in range(4)])
 
 
 def test_a_spawned_worker_and_torchs_own_collation(tokenized):

@@ -72,10 +72,11 @@ def collate(
         )
     if _packed_without_boundaries(samples):
         _warn_once(
-            "these rows all have one length, but no seq_lengths or position_ids. If they are "
-            "packed, collate takes each as one document, padding included. Read them with "
-            "open_dataset, or give transformers' Trainer remove_unused_columns=False. A format "
-            "such as megatron stores no boundaries at all."
+            "megatron, webdataset and llmc store no document boundaries: to keep them, tokenize "
+            "with --format mds. These rows all have one length, but no seq_lengths or "
+            "position_ids, so collate takes each as one document, padding included. If the "
+            "format does store them, transformers' Trainer may have removed them: give it "
+            "remove_unused_columns=False."
         )
     shape = len(samples), max(len(sample[TOKEN_COLUMN]) for sample in samples)
     ids, labels = np.full(shape, pad_id, np.int64), np.full(shape, NOT_TRAINED, np.int64)
