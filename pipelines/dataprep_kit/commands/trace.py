@@ -21,7 +21,13 @@ class TraceOptions:
         kw_only=False
     )
     row: Annotated[
-        int | None, Doc("List the documents in this row, counted from 0.", minimum=0)
+        int | None,
+        Doc(
+            "List the documents in this row, counted from 0 through all shards. inspect and "
+            "verify count from 1, and verify within a shard: subtract 1, and add the rows of "
+            "the shards before it.",
+            minimum=0,
+        ),
     ] = None
     source: Annotated[
         str | None, Doc("Find the rows that hold the document at this line.", metavar="FILE:LINE")
