@@ -51,17 +51,17 @@ def _table(options: Iterable[Option]) -> str:
 
 def _parts() -> Iterator[str]:
     declared = {name: options_in_help_order(command) for name, command in COMMANDS.items()}
-    takers: dict[str, list[str]] = defaultdict(list)
+    takers: dict[tuple[str, str], list[str]] = defaultdict(list)
     for name, options in declared.items():
         for option in options:
-            takers[_row(option)].append(name)
+            takers[option.doc.group, _row(option)].append(name)
     # For each group and each set of commands, the flags that are the same in all of them.
     shared: dict[str, dict[tuple[str, ...], dict[str, Option]]] = defaultdict(dict)
     yield _INTRODUCTION
     for name, options in declared.items():
         own, groups = [], {}
         for option in options:
-            names = tuple(takers[_row(option)])
+            names = tuple(takers[option.doc.group, _row(option)])
             if len(names) == 1 or option.default is MISSING or option.doc.group == "Options":
                 own.append(option)
             else:

@@ -69,6 +69,17 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
 
 
+def test_the_reference_lists_a_shared_flag_once_for_each_command():
+    shared = (ROOT / "docs/reference.md").read_text().split("## Shared flags")[1]
+    listed = [
+        (command, flag)
+        for commands, table in re.findall(r"^In (.*):\n\n((?:\|.*\n)+)", shared, re.MULTILINE)
+        for command in commands.split(", ")
+        for flag in re.findall(r"^\| `(--[\w-]+)", table, re.MULTILINE)
+    ]
+    assert listed and len(listed) == len(set(listed))
+
+
 def test_the_python_page_names_the_whole_api():
     page = (ROOT / "docs/python.md").read_text()
     assert [name for name in dataprep_kit.__all__ if f"`{name}`" not in page] == []

@@ -107,7 +107,9 @@ class ReadOptions:
     ] = False
     max_pixels: Annotated[int, _limit("Most pixels in an image.", minimum=1)] = 100_000_000
     max_duration: Annotated[int, _limit("Longest recording, in seconds.", minimum=1)] = 600
-    max_record_size: Annotated[Size, _limit("Largest record, up to 1GB.", metavar="SIZE")] = "256MB"
+    max_record_size: Annotated[Size, _limit("Largest record, up to 1GiB.", metavar="SIZE")] = (
+        "256MB"
+    )
     max_depth: Annotated[
         int, _limit("Deepest nesting of lists and objects.", minimum=1, maximum=200)
     ] = 32
