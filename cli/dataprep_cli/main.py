@@ -15,8 +15,12 @@ def _terminated(number: int, frame: FrameType | None) -> None:
     raise KeyboardInterrupt(number)
 
 
-def _makes_a_new_output(arguments: list[str]) -> bool:
+def _will_start_workers(arguments: list[str]) -> bool:
     """A guess, long before they are parsed. An output that exists may be up to date."""
+    if "--dry-run" in arguments or {("--workers", "0"), ("--executor", "ray")} & {
+        *pairwise(arguments)
+    }:
+        return False
     outputs = [value for flag, value in pairwise(arguments) if flag in ("-o", "--output")]
     return any("://" not in output and not os.path.exists(output) for output in outputs)
 
@@ -27,7 +31,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, _terminated)
     try:
         try:
-            if _makes_a_new_output(sys.argv):
+            if _will_start_workers(sys.argv):
                 from dataprep_kit.pipeline.warm_up import start_early
 
                 start_early()
