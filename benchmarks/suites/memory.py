@@ -16,7 +16,8 @@ def run(bench: Bench) -> Iterator[Table]:
     sources = {1: bench.corpus, 10: multiplied(bench.corpus, 10, bench.scratch)}
     note = (
         "One run each, sampled about every 20 ms, which slows it. Tokenizing uses gpt2, and its "
-        "first run includes the engine's probe. No piece of the larger input repeats another."
+        "first run includes compiling and probing the engine. No piece of the larger input repeats "
+        "another."
     )
     table = Table("Memory with 2 workers", note)
     for command, options in {"tokenize": ["--tokenizer", tokenizer], "convert": []}.items():
