@@ -72,7 +72,7 @@ def collate(
         )
     if _packed_without_boundaries(samples):
         _warn_once(
-            "megatron, webdataset and llmc store no document boundaries: to keep them, tokenize "
+            "megatron and formats like it store no document boundaries: to keep them, tokenize "
             "with --format mds. These rows all have one length, but no seq_lengths or "
             "position_ids, so collate takes each as one document, padding included. If the "
             "format does store them, transformers' Trainer may have removed them: give it "
