@@ -21,7 +21,7 @@ from dataprep_kit.models.tokens.loaded import TokenizerSpec, load
 Texts: TypeAlias = "list[str] | pa.Array"
 
 _PIECE = 1 << 17  # longer documents are cut, where that is safe
-_GROUP = 1 << 21  # bytes given to an engine at once
+_GROUP = 1 << 21  # characters given to an engine at once
 # The reference is about 50 times slower, so checking this share costs about 5%.
 _CHECKED_SHARE = 1 / 1000
 _CHECKED_AT_LEAST = 2000  # characters
@@ -48,7 +48,7 @@ class TokenEncoder:
         pieces, counts = column.cast(pa.large_string()), None
         if lengths.max() > _PIECE:
             pieces, counts = self._cut(pieces, np.flatnonzero(lengths > _PIECE).tolist(), rows)
-            lengths = pc.binary_length(pieces).to_numpy()
+            lengths = pc.utf8_length(pieces).to_numpy()
         texts: Texts = pieces
         if not engine.reads_arrow:
             texts = pieces.to_pylist() if counts else rows.strings(self.column)
