@@ -17,11 +17,10 @@ def _terminated(number: int, frame: FrameType | None) -> None:
 
 def _will_start_workers(arguments: list[str]) -> bool:
     """A guess, long before they are parsed. An output that exists may be up to date."""
-    if "--dry-run" in arguments or {("--workers", "0"), ("--executor", "ray")} & {
-        *pairwise(arguments)
-    }:
+    pairs = set(pairwise(arguments))
+    if "--dry-run" in arguments or pairs & {("--workers", "0"), ("--executor", "ray")}:
         return False
-    outputs = [value for flag, value in pairwise(arguments) if flag in ("-o", "--output")]
+    outputs = [value for flag, value in pairs if flag in ("-o", "--output")]
     return any("://" not in output and not os.path.exists(output) for output in outputs)
 
 

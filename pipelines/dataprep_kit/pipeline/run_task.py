@@ -104,6 +104,11 @@ def first_segment(job: Job, reader: PartitionReader, batch: Batch) -> Rows:
     return run_stages(job.segments[0].stages, rows, job.reading.location_columns)
 
 
+def table_reader(job: Job, partition: Partition, limit: int | None) -> PartitionReader:
+    """For `surviving_rows`. A limit splits batches, and as records each part gets its own types."""
+    return PartitionReader(partition, job.reading, for_arrow=limit is None)
+
+
 def surviving_rows(job: Job, reader: PartitionReader, limit: int | None) -> Iterator[Rows]:
     remaining = limit
     for batch in reader:
@@ -171,9 +176,7 @@ class _PartitionRun:
     label: str
 
     def run(self) -> Checkpoint:
-        job = self.job
-        # A limit splits batches, and as records each part gets types of its own.
-        reader = PartitionReader(self.partition, job.reading, for_arrow=self.context.limit is None)
+        job, reader = self.job, table_reader(self.job, self.partition, self.context.limit)
         with ExitStack() as stack:
             written = stack.enter_context(self._new(self._key(self.context.schema), reader.tallies))
             outputs, copy = [written], None

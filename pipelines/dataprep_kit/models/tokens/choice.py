@@ -51,10 +51,8 @@ class EngineChooser:
     def likely(self, candidates: Candidates, size: int) -> str | None:
         """The fast engine that `choose` will load first."""
         for name in worth_loading(candidates, size):
-            if FAST_ENGINES[name].version() and self._verdicts.get(self._key(name)) in (
-                None,
-                PASSED,
-            ):
+            verdict = self._verdicts.get(self._key(name))
+            if FAST_ENGINES[name].version() and verdict in (None, PASSED):
                 return name
         return None
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import suppress
 
+from dataprep_kit.core.digests import digest_of
 from dataprep_kit.models.tokens.choice import EngineChooser
 from dataprep_kit.models.tokens.engines import FAST_ENGINES, candidates_for
 from dataprep_kit.models.tokens.files import DEFINITION
@@ -20,10 +21,11 @@ def preload(
     """
     with suppress(Exception):  # the real load explains what is wrong
         path = _likely_file(name, revision)
-        store = store_for(path)
-        if worker_memory([memory_of_tokenizer(store.read(path) or b"")]) > memory:
+        data = store_for(path).read(path) or b""
+        if worker_memory([memory_of_tokenizer(data)]) > memory:
             return  # the run will go on with fewer workers
-        spec = TokenizerSpec(name, path, store.digest(path), parse_special_tokens)
+        spec = TokenizerSpec(name, path, digest_of(data), parse_special_tokens)
+        del data  # memory peaks while it loads
         engine = EngineChooser(spec).likely(candidates_for(load(spec).definition), size)
         if engine and FAST_ENGINES[engine].survives_a_fork:
             try_engine(spec, engine, None)

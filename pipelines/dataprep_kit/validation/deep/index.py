@@ -21,13 +21,12 @@ from dataprep_kit.core.progress import Progress
 from dataprep_kit.core.tables.rows import LINE_BITS, Rows
 from dataprep_kit.core.tables.schema import serialize
 from dataprep_kit.executors.base import Executor
-from dataprep_kit.formats.reading.batches import PartitionReader
 from dataprep_kit.formats.reading.sources import Source
 from dataprep_kit.formats.reading.tasks import Partition, Task
 from dataprep_kit.pipeline.job import Job, RowStage
 from dataprep_kit.pipeline.read_loop import ReadLoop
 from dataprep_kit.pipeline.read_task import Processed
-from dataprep_kit.pipeline.run_task import surviving_rows
+from dataprep_kit.pipeline.run_task import surviving_rows, table_reader
 from dataprep_kit.validation.deep.disk import chunks, on_disk, zeros
 from dataprep_kit.validation.deep.documents import (
     DOCUMENT,
@@ -61,7 +60,7 @@ class _IndexedPartition(NamedTuple):
 
 
 @dataclass
-class Found:
+class _Found:
     """The documents of one partition, and their schemas."""
 
     documents: list[NDArray[Any]] = field(default_factory=list)
@@ -72,10 +71,10 @@ class Found:
         self.schemas[serialize(rows.table.schema)] = None
 
 
-class PassResult:
+class _PassResult:
     """The documents that one pass leaves, in the order of the input."""
 
-    def __init__(self, by_partition: Iterator[Found]) -> None:
+    def __init__(self, by_partition: Iterator[_Found]) -> None:
         self.starts = [0]  # of each partition's documents, and last their number
         schemas: dict[bytes, None] = {}
 
@@ -111,20 +110,20 @@ class DocumentIndex:
         )
         self._passes = [Pass(stages) for stages in _stages_by_pass(preview)]
         self._partitions: list[_IndexedPartition] = []
-        self._results: list[PassResult] = []
+        self._results: list[_PassResult] = []
         self.size = sum(source.size for source in sources)
         self.schema = pa.schema([])
 
     def build(self, progress: Progress) -> None:
         progress.start("locate rows", self.size)
-        self._add(PassResult(self._first_pass(progress)))
+        self._add(_PassResult(self._first_pass(progress)))
         self._order = numbered(len(self._results[0].documents))
         while len(self._results) < len(self._passes):
             splits = range(len(self._preview.splits) or 1)
             orders = (self._split_rows(split).order for split in splits)
             order = on_disk((o[part] for o in orders for part in chunks(len(o))), np.int64)
             progress.start("locate rows", self.size)
-            self._add(PassResult(self._later_pass(order, progress)))
+            self._add(_PassResult(self._later_pass(order, progress)))
             self._order = on_disk(_made_from(order, self._results[-1].documents), np.int64)
 
     def use_exact_stages(self, job: Job, models: Sequence[int]) -> None:
@@ -158,7 +157,7 @@ class DocumentIndex:
         file, line = divmod(origin, 1 << LINE_BITS)
         return partition.files[file].at(line).shifted(partition.lines_before)
 
-    def _add(self, result: PassResult) -> None:
+    def _add(self, result: _PassResult) -> None:
         number = len(self._results)
         self._passes[number] = replace(self._passes[number], schema=result.schema)
         self._results.append(result)
@@ -182,10 +181,9 @@ class DocumentIndex:
         between = range(ends[number], ends[number + 1])
         return [records[at] for at in between if stages[at].is_global]
 
-    def _first_pass(self, progress: Progress) -> Iterator[Found]:
-        known = self._partitions
-        indexer = partial(index_partition, self._preview)
-        with closing(self._loop.read(indexer, self._preview.limit)) as reads:
+    def _first_pass(self, progress: Progress) -> Iterator[_Found]:
+        job, known = self._preview, self._partitions
+        with closing(self._loop.read(partial(_index_partition, job), job.limit)) as reads:
             for read in reads:
                 progress.advance(read.size)
                 number = known[-1].number + 1 if known and known[-1].task is read.task else 0
@@ -193,7 +191,7 @@ class DocumentIndex:
                 known.append(_IndexedPartition(read.task, number, read.lines_before or 0, files))
                 yield read.value
 
-    def _later_pass(self, remaining: Numbers, progress: Progress) -> Iterator[Found]:
+    def _later_pass(self, remaining: Numbers, progress: Progress) -> Iterator[_Found]:
         before = self._results[-1]
         remains = zeros(len(before.documents), bool)
         for part in chunks(len(remaining)):
@@ -205,10 +203,10 @@ class DocumentIndex:
         for size, found in self._executor.ordered(partial(index_selected, *s) for s in selectors):
             progress.advance(size)
             for number, each in found.items():
-                yield from (Found() for _ in range(done, number))
+                yield from (_Found() for _ in range(done, number))
                 yield each
                 done = number + 1
-        yield from (Found() for _ in range(done, len(self._partitions)))
+        yield from (_Found() for _ in range(done, len(self._partitions)))
 
     def _selectors(
         self, passes: Sequence[Pass], documents_of: Callable[[int], Numbers]
@@ -260,15 +258,15 @@ def _made_from(order: Numbers, documents: NDArray[Any]) -> Iterator[Numbers]:
         yield counting_up(first, np.searchsorted(origins, order[part], "right") - first)
 
 
-def index_partition(job: Job, partition: Partition, limit: int | None) -> Processed[Found]:
-    reader, found = PartitionReader(partition, job.reading, for_arrow=limit is None), Found()
+def _index_partition(job: Job, partition: Partition, limit: int | None) -> Processed[_Found]:
+    reader, found = table_reader(job, partition, limit), _Found()
     for rows in filter(len, surviving_rows(job, reader, limit)):
         found.add(rows)
     return Processed(found, reader.tallies, sum(map(len, found.documents)))
 
 
-def index_selected(selector: Selector, numbers: dict[int, int]) -> tuple[int, dict[int, Found]]:
-    found: dict[int, Found] = {}
+def index_selected(selector: Selector, numbers: dict[int, int]) -> tuple[int, dict[int, _Found]]:
+    found: dict[int, _Found] = {}
     for at, rows in selector.rows():
-        found.setdefault(numbers[at], Found()).add(rows)
+        found.setdefault(numbers[at], _Found()).add(rows)
     return selector.work.size, found

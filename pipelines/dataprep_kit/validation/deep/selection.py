@@ -82,18 +82,14 @@ class Selector:
 
         If that pass has a selection too, their origins are their own numbers.
         """
-        for number, partition, part in self.partitions():
-            yield from ((number, rows) for rows in self._partition(partition, part))
-
-    def partitions(self) -> Iterator[tuple[int, Partition, Part]]:
-        """Those of which something is wanted, each with its number."""
         work = self.work
         every = [work] if isinstance(work, Partition) else cut(work, self.reading)
         for number, partition in zip(range(max(self.parts) + 1), every):
             if part := self.parts.get(number):
                 if self.picks_lines:
                     partition = only_lines(partition, part.selections[0].origins)
-                yield number, replace(partition, lines_before=part.lines_before), part
+                partition = replace(partition, lines_before=part.lines_before)
+                yield from ((number, rows) for rows in self._partition(partition, part))
 
     def _partition(self, partition: Partition, part: Part) -> Iterator[Rows]:
         reader, origins = PartitionReader(partition, self.reading), part.selections[0].origins
